@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# Sourced after common.sh: gets a standard library for a target other than the host's.
+
+# Succeeds if TARGET's prebuilt standard library is installed, or rustup can install it.
+has_prebuilt_std() {
+    [ -d "$(rustc --print target-libdir --target "$1")" ] && return
+    # Source that was fetched earlier means that rustup has already failed here.
+    [ ! -d "$(fetched_rust_source)" ] && has rustup && rustup target add "$1" 2>/dev/null
+}
+
+fetched_rust_source() {
+    echo "${tools:?}/rust-src-$(rustc --version | cut -d' ' -f2)/lib/rustlib/src/rust"
+}
+
+# Sets rust_source, and the variables that let a stable cargo take -Zbuild-std from there.
+use_std_from_source() {
+    rust_source=$(rustc --print sysroot)/lib/rustlib/src/rust
+    [ -d "$rust_source" ] || rust_source=$(fetched_rust_source)
+    if [ ! -d "$rust_source" ]; then
+        conda_install "${rust_source%/lib/rustlib/*}" --no-deps "rust-src=$(rustc --version | cut -d' ' -f2)"
+    fi
+    export RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$rust_source/library
+}
