@@ -1,0 +1,89 @@
+# Three replicas that serve the demo. Use an image that holds your server and tidegate, and replace --demo.
+#
+#   kubectl create secret generic tidegate --from-literal=tokens="$(openssl rand -hex 32)"
+#   kubectl apply -f kubernetes.yaml
+#
+# A StatefulSet gives each replica a lasting name, which starts its session ids: `tidegate-0.` and so on.
+# Route by that prefix as nginx.conf does, to tidegate-0.tidegate:8000 and its siblings.
+apiVersion: v1
+kind: Service
+metadata:
+  name: tidegate
+spec:
+  clusterIP: None
+  selector:
+    app: tidegate
+  ports:
+    - name: http
+      port: 8000
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: tidegate
+spec:
+  serviceName: tidegate
+  replicas: 3
+  selector:
+    matchLabels:
+      app: tidegate
+  template:
+    metadata:
+      labels:
+        app: tidegate
+    spec:
+      # Otherwise the Service sets TIDEGATE_PORT=tcp://..., which tidegate would read as --port.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      # More than --drainTimeout and --killTimeout together.
+      terminationGracePeriodSeconds: 30
+      containers:
+        - name: tidegate
+          image: tidegate:0.1.0
+          args:
+            - --demo
+            - --outputTransport=streamableHttp
+            - --authTokenFile=/etc/tidegate/tokens
+            - --healthEndpoint=/healthz
+            - --readyEndpoint=/ready
+            - --metricsEndpoint=/metrics
+            - --logFormat=json
+            - --drainTimeout=20s
+          env:
+            - name: TIDEGATE_INSTANCE_ID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+          ports:
+            - name: http
+              containerPort: 8000
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: http
+          readinessProbe:
+            httpGet:
+              path: /ready
+              port: http
+            periodSeconds: 2
+          resources:
+            requests:
+              cpu: 100m
+              memory: 512Mi
+            limits:
+              # tidegate reads this limit and admits children up to 80% of it. The rest covers --maxMemory.
+              memory: 512Mi
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: tokens
+              mountPath: /etc/tidegate
+              readOnly: true
+      volumes:
+        - name: tokens
+          secret:
+            secretName: tidegate
