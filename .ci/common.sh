@@ -35,3 +35,13 @@ conda_install() {
     has micromamba || fail "install micromamba, or provide ${*: -1} yourself"
     micromamba create -y -q -p "$1" -c conda-forge "${@:2}" >&2
 }
+
+# python_env NAME REQUIREMENTS: keeps a virtual environment at $tools/NAME in step with that file.
+python_env() {
+    local prefix=$tools/$1
+    cmp -s "$2" "$prefix/installed.txt" && return
+    python3 -c 'import ensurepip' 2>/dev/null || debian_install python3-venv
+    python3 -m venv --clear "$prefix"
+    "$prefix/bin/pip" install -q --disable-pip-version-check -r "$2"
+    cp "$2" "$prefix/installed.txt"
+}

@@ -1,0 +1,54 @@
+// The official suite's server scenarios, for each pair of a server's era and a client's.
+
+import assert from 'node:assert/strict';
+import { join } from 'node:path';
+import { requiredScenarios, runSuite } from './conformance/suite.mjs';
+import { startGateway, STATEFUL, STATELESS, stdio } from './support/gateway.mjs';
+import { interop } from './support/paths.mjs';
+import { test } from './support/test.mjs';
+
+// It demands a particular key in `inputRequests`, and a legacy server's request has nowhere to carry one.
+const NEEDS_A_KEY_NAME = 'input-required-result-basic-elicitation';
+
+const PAIRS = [
+  { era: 'legacy', version: '2025-11-25', required: 30 },
+  { era: 'legacy', version: '2026-07-28', required: 37, flags: ['--declareRoots'], failing: [NEEDS_A_KEY_NAME] },
+  { era: 'modern', version: '2025-11-25', required: 30 },
+  { era: 'modern', version: '2026-07-28', required: 37 },
+];
+
+async function score(scope, modeFlags, { era, version, required, flags = [], failing = [] }) {
+  const fixture = [process.execPath, join(interop, 'conformance/fixture/main.mjs'), '--era', era];
+  const gateway = await startGateway(scope, [...stdio(fixture), ...modeFlags, ...flags]);
+  const suite = await runSuite(scope, [
+    'server',
+    '--url',
+    `${gateway.origin}/mcp`,
+    '--requirements',
+    version,
+    '--timeout',
+    '15000',
+  ]);
+
+  const scenarios = requiredScenarios('server', version);
+  assert.equal(scenarios.length, required);
+  // As in the suite itself, a warning does not fail a scenario.
+  const failed = scenarios.filter((scenario) => suite.failures(scenario).length > 0);
+  scope.note(`${required - failed.length} of ${required} scenarios pass`);
+  for (const scenario of scenarios) {
+    for (const message of suite.warnings(scenario)) scope.note(`warning in ${scenario}: ${message}`);
+    for (const message of suite.failures(scenario)) scope.note(`failure in ${scenario}: ${message}`);
+  }
+  assert.deepEqual(failed, failing);
+  for (const scenario of failing) {
+    for (const message of suite.failures(scenario)) assert.match(message, /user_name/);
+  }
+}
+
+for (const [mode, modeFlags] of Object.entries({ stateless: STATELESS, stateful: STATEFUL })) {
+  for (const pair of PAIRS) {
+    test(`a ${pair.era} server conforms to ${pair.version}, ${mode}`, (scope) => score(scope, modeFlags, pair), {
+      timeout: 180_000,
+    });
+  }
+}
