@@ -1,0 +1,1 @@
+"""The benchmark: tidegate beside its peers and a floor, in one run."""

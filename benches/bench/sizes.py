@@ -1,0 +1,51 @@
+"""Large messages."""
+
+from statistics import median
+
+from bench.run import Run, ratio
+from harness import markdown
+from harness.client import Client, visit
+from harness.contenders import ECHO, PEERS, TIDEGATE, tidegate
+from harness.gateway import launch
+from harness.stdio import StdioClient, stdio_session
+from harness.units import MIB
+
+CALLS = 11
+DIRECT = "the child, read directly"
+SIZES_MIB = (1, 2, 4, 8, 16)
+
+
+def _reply_milliseconds(client: Client | StdioClient, size: int) -> float:
+    return 1000 * median(client.call("bytes", {"size": size}, "x" * size) for _ in range(CALLS))
+
+
+def large_reply(run: Run) -> None:
+    markdown.table("An 8 MiB reply", f"Until the last byte, in a session. Median of {CALLS}.", "", "Time (ms)")
+    with stdio_session(ECHO) as child:
+        results = {DIRECT: _reply_milliseconds(child, 8 * MIB)}
+    markdown.row(DIRECT, results[DIRECT])
+    for contender in run.chosen(TIDEGATE, *PEERS):
+        with (
+            run.attempt(contender.name),
+            launch(contender.name, contender.command(ECHO, True)) as gateway,
+            visit(gateway.port, stateful=True) as client,
+        ):
+            results[contender.name] = _reply_milliseconds(client, 8 * MIB)
+            markdown.row(contender.name, results[contender.name])
+    what = "An 8 MiB reply, against reading it from the child"
+    run.target(what, ratio(results, TIDEGATE.name, DIRECT, float), "at most", 2, "×")
+
+
+def message_size(run: Run) -> None:
+    method = f"A message is echoed through tidegate, so it passes both ways. Median of {CALLS}."
+    markdown.table("Message size", method, "Size (MiB)", "Time (ms)", "Time a MiB (ms)")
+    per_mib = []
+    with launch("message size", tidegate(stateful=True)) as gateway, visit(gateway.port, stateful=True) as client:
+        for size in SIZES_MIB:
+            message = "x" * size * MIB
+            milliseconds = 1000 * median(client.call("echo", {"message": message}, message) for _ in range(CALLS))
+            per_mib.append(milliseconds / size)
+            markdown.row(size, milliseconds, per_mib[-1])
+    # Leaving the processor's caches costs something. Quadratic work would cost the whole ratio of the sizes.
+    what = f"Time a MiB at {SIZES_MIB[-1]} MiB, against {SIZES_MIB[0]} MiB"
+    run.target(what, per_mib[-1] / per_mib[0], "at most", 2, "×")
