@@ -9,8 +9,7 @@ use std::process::{self, Command};
 use std::time::Duration;
 use std::{env, fmt, thread};
 
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use memchr::memchr2;
 
 const MODERN_VERSION: &str = r#""2026-07-28""#;
 const SERVER_INFO: &str = r#"{"name":"bench-echo","version":"1"}"#;
@@ -201,29 +200,40 @@ fn hang() -> ! {
     process::exit(0)
 }
 
-/// The JSON text of the named members of an object. It allocates nothing, since musl's allocator is slow.
-fn members<'a, const N: usize>(object: Option<&'a str>, names: [&'static str; N]) -> [Option<&'a str>; N] {
-    object
-        .and_then(|object| serde_json::Deserializer::from_str(object).deserialize_map(Members(names)).ok())
-        .unwrap_or([None; N])
+/// The JSON text of the named members of an object. It trusts the gateway to send valid JSON, and allocates
+/// nothing, since musl's allocator is slow.
+fn members<'a, const N: usize>(object: Option<&'a str>, names: [&str; N]) -> [Option<&'a str>; N] {
+    let mut found = [None; N];
+    let mut rest = object.and_then(|object| object.trim_start().strip_prefix('{')).unwrap_or_default();
+    while let Some((key, after_key)) = split_token(rest)
+        && let Some((value, after_value)) = split_token(after_key)
+    {
+        if let Some(index) = names.iter().position(|name| *name == key.trim_matches('"')) {
+            found[index] = Some(value);
+        }
+        rest = after_value;
+    }
+    found
 }
 
-struct Members<const N: usize>([&'static str; N]);
-
-impl<'de, const N: usize> Visitor<'de> for Members<N> {
-    type Value = [Option<&'de str>; N];
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut found = [None; N];
-        while let Some((key, value)) = map.next_entry::<&str, &RawValue>()? {
-            if let Some(index) = self.0.iter().position(|name| *name == key) {
-                found[index] = Some(value.get());
-            }
+/// Splits a key or a whole value from the text after the `:`, `,` or `}` that ends it.
+fn split_token(text: &str) -> Option<(&str, &str)> {
+    let bytes = text.as_bytes();
+    let (mut at, mut depth) = (0, 0);
+    loop {
+        match bytes.get(at)? {
+            b':' | b',' | b'}' if depth == 0 => return Some((text[..at].trim(), &text[at + 1..])),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            b'"' => loop {
+                at += 1 + memchr2(b'"', b'\\', bytes.get(at + 1..)?)?;
+                if bytes[at] == b'"' {
+                    break;
+                }
+                at += 1;
+            },
+            _ => {}
         }
-        Ok(found)
+        at += 1;
     }
 }

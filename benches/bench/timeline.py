@@ -53,12 +53,14 @@ def _record(name: str, gateway: Gateway) -> Trace:
 
     def sample_through(phase: chart.Phase) -> None:
         while trace.series.ending is None and (now := time.monotonic() - began) < phase.end:
-            tree = gateway.children() | {gateway.pid}
-            sample = chart.Sample(now, procfs.proportional_bytes(tree) / MIB, len(tree))
-            trace.series.samples.append(sample)
-            if not procfs.is_alive(gateway.pid):
+            children = gateway.children()
+            try:
+                sample = chart.Sample(now, procfs.tree_bytes(gateway.pid, children) / MIB, 1 + len(children))
+            except ProcessLookupError:
                 trace.series.ending = "crashed"
-            elif sample.mib > CAP_MIB or sample.processes > CAP_PROCESSES:
+                return
+            trace.series.samples.append(sample)
+            if sample.mib > CAP_MIB or sample.processes > CAP_PROCESSES:
                 trace.series.ending = "hit the cap"
             time.sleep(SAMPLE_SECONDS)
 
@@ -84,11 +86,11 @@ def _record(name: str, gateway: Gateway) -> Trace:
 
 def timeline(run: Run) -> None:
     method = (
-        f"Stateless. Each second, up to {CALLS_PER_SECOND} calls and {HANG_UPS_PER_SECOND} hang-ups. One client reads "
-        f"{SLOW_STREAM_MIB} MiB of progress slowly. Cap: {CAP_MIB:,} MiB, {CAP_PROCESSES:,} processes."
+        f"Stateless. Each second, up to {CALLS_PER_SECOND} calls and {HANG_UPS_PER_SECOND} hang-ups on a one-minute call. "
+        f"One client reads {SLOW_STREAM_MIB} MiB of progress slowly. Cap: {CAP_MIB:,} MiB, {CAP_PROCESSES:,} processes."
     )
     columns = ("Peak (MiB)", "At the end (MiB)", "Processes at the end", "Correct calls", "Failed calls", "Outcome")
-    markdown.table("Memory over time", f"{method} Memory is the PSS of the whole tree.", "", *columns)
+    markdown.table("Memory over time", f"{method} Memory is the gateway's RSS and its children's PSS.", "", *columns)
     drawn = []
     for contender in run.chosen(TIDEGATE, SUPERGATEWAY, SUPERGATEWAY_3):
         with run.attempt(contender.name), launch(contender.name, contender.command(ECHO, False)) as gateway:

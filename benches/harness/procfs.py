@@ -44,6 +44,19 @@ def proportional_bytes(tree: Iterable[int]) -> int:
     return total
 
 
+def tree_bytes(root: int, children: Iterable[int]) -> int:
+    """The root's resident size and its children's proportional size."""
+    # Between fork and exec a child shares the root's pages, which would make the sum jump.
+    root_command = _command_line(root)
+    return resident_bytes(root) + proportional_bytes(pid for pid in children if _command_line(pid) != root_command)
+
+
+def _command_line(pid: int) -> bytes:
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    return b""
+
+
 def descriptors(pid: int) -> int:
     return len(os.listdir(f"/proc/{pid}/fd"))
 
