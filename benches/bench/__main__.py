@@ -43,6 +43,8 @@ def _print_setting(run: Run) -> None:
         f"Load comes from wrk on loopback. Figures under load are the median of {run.rounds} rounds of "
         f"{run.round_seconds} s after a warm-up, and count only correct replies."
     )
+    if run.chosen(contenders.TIDEGATE):
+        print(f"tidegate is `{os.path.relpath(paths.TIDEGATE)}`.")
     if left_out := [key for key in contenders.KEYS if key not in run.contender_keys]:
         print(f"Not in this run: {', '.join(left_out)}.")
 

@@ -82,7 +82,7 @@ def _panel(panel: Panel, all_series: Sequence[Series], phases: Sequence[Phase]) 
         yield _text(LEFT - 8, y(tick) + 4, f"{tick:,}", anchor="end")
 
     # Labels go from the lowest line up, each clear of the one below.
-    label_y = panel.bottom + 2.0 * LINE_HEIGHT
+    label_y = panel.bottom + 1.5 * LINE_HEIGHT
     for series, colour in sorted(zip(all_series, cycle(COLOURS)), key=lambda pair: panel.value(pair[0].samples[-1])):
         values = [panel.value(sample) for sample in series.samples]
         points = [(_x(sample.seconds, phases), y(panel.value(sample))) for sample in series.samples]
@@ -93,8 +93,8 @@ def _panel(panel: Panel, all_series: Sequence[Series], phases: Sequence[Phase]) 
             yield f'<path d="M{last_x - 5:.0f} {last_y - 5:.0f}l10 10m0-10l-10 10" stroke="{colour}" stroke-width="3"/>'
         label_y = min(last_y, label_y - 2.1 * LINE_HEIGHT)
         outcome = series.ending or f"ends at {number(values[-1])}{panel.unit}"
-        yield _text(RIGHT + 12, label_y - 3, series.name, colour, style='font-weight="bold"')
-        yield _text(RIGHT + 12, label_y + 12, f"peak {number(max(values))}{panel.unit}, {outcome}")
+        yield _text(RIGHT + 22, label_y - 3, series.name, colour, style='font-weight="bold"')
+        yield _text(RIGHT + 22, label_y + 12, f"peak {number(max(values))}{panel.unit}, {outcome}")
 
 
 def draw(all_series: Sequence[Series], phases: Sequence[Phase], caption: str) -> str:

@@ -86,8 +86,9 @@ def _record(name: str, gateway: Gateway) -> Trace:
 
 def timeline(run: Run) -> None:
     method = (
-        f"Stateless. Each second, up to {CALLS_PER_SECOND} calls and {HANG_UPS_PER_SECOND} hang-ups on a one-minute call. "
-        f"One client reads {SLOW_STREAM_MIB} MiB of progress slowly. Cap: {CAP_MIB:,} MiB, {CAP_PROCESSES:,} processes."
+        f"Stateless. Each second, up to {CALLS_PER_SECOND} calls and {HANG_UPS_PER_SECOND} hang-ups on a one-minute "
+        f"call. One client reads {SLOW_STREAM_MIB} MiB of progress slowly. "
+        f"Cap: {CAP_MIB:,} MiB, {CAP_PROCESSES:,} processes."
     )
     columns = ("Peak (MiB)", "At the end (MiB)", "Processes at the end", "Correct calls", "Failed calls", "Outcome")
     markdown.table("Memory over time", f"{method} Memory is the gateway's RSS and its children's PSS.", "", *columns)

@@ -1,6 +1,7 @@
 """Clients and children that misbehave. Each function floods one gateway for a bounded time, then leaves."""
 
 import resource
+import select
 import socket
 import time
 from collections.abc import Callable, Iterable
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 
 from harness import mcp, procfs
 from harness.background import at_once
-from harness.client import HEADERS, Client, connect, head, new_id, send_unread, visit
+from harness.client import HEADERS, TIMEOUT_SECONDS, Client, connect, head, new_id, send_unread, visit
 from harness.errors import GatewayError, RefusedError
 from harness.gateway import Gateway
 from harness.units import KIB, MIB
@@ -52,8 +53,20 @@ def _hold(connections: Iterable[socket.socket], step: Callable[[socket.socket], 
 
 def _begun(port: int, first_bytes: bytes) -> socket.socket:
     connection = connect(port)
-    connection.sendall(first_bytes)
+    with suppress(ConnectionError):
+        connection.sendall(first_bytes)
     return connection
+
+
+def _streams(target: Target, count: int, tool: str, size: int) -> list[socket.socket]:
+    """Makes calls, and waits for one response to begin: a flood that was turned away would prove nothing."""
+    streams = [send_unread(target.port, tool, {"size": size}) for _ in range(count)]
+    silent = set(streams)
+    while silent and (begun := select.select(silent, [], [], TIMEOUT_SECONDS)[0]):
+        if any(stream.recv(12) == b"HTTP/1.1 200" for stream in begun):
+            return streams
+        silent -= set(begun)
+    raise GatewayError(f"no call to {tool} was served")
 
 
 def _answered(port: int, tool: str, arguments: mcp.Json, expected: str) -> bool:
@@ -72,12 +85,11 @@ def endless_lines(target: Target) -> None:
 
 
 def slow_readers(target: Target) -> None:
-    streams = (send_unread(target.port, "flood-progress", {"size": FLOOD_BYTES}) for _ in range(16))
-    _hold(streams, lambda stream: stream.recv(16 * KIB))
+    _hold(_streams(target, 16, "flood-progress", FLOOD_BYTES), lambda stream: stream.recv(16 * KIB))
 
 
 def unread_replies(target: Target) -> None:
-    _hold(send_unread(target.port, "bytes", {"size": target.large_message}) for _ in range(16))
+    _hold(_streams(target, 16, "bytes", target.large_message))
 
 
 def large_replies(target: Target) -> None:
@@ -91,8 +103,8 @@ def large_requests(target: Target) -> None:
 
 
 def oversize_requests(target: Target) -> None:
-    arguments = {"message": "small", "padding": "x" * (target.budget // 2)}
-    require(not any(at_once(4, lambda: _answered(target.port, "echo", arguments, "small"))), "one was accepted")
+    arguments = {"message": "small", "padding": "x" * (target.budget * 2 // 5)}
+    require(not any(at_once(2, lambda: _answered(target.port, "echo", arguments, "small"))), "one was accepted")
 
 
 def deaf_child(target: Target) -> None:
@@ -137,13 +149,12 @@ def replay_logs(target: Target) -> None:
     for _ in range(16):
         headers = _abandoned_session(target.port).headers
         with send_unread(target.port, "flood-progress", {"size": FLOOD_BYTES // 16}, headers) as stream:
-            stream.recv(1)
+            require(stream.recv(12) == b"HTTP/1.1 200", "a call to flood-progress was not served")
     time.sleep(HOLD_SECONDS)
 
 
 def unanswered_questions(target: Target) -> None:
-    streams = (send_unread(target.port, "flood-questions", {"size": FLOOD_BYTES}) for _ in range(8))
-    _hold(streams, lambda stream: stream.recv(4 * MIB))
+    _hold(_streams(target, 8, "flood-questions", FLOOD_BYTES), lambda stream: stream.recv(4 * MIB))
 
 
 def abandoned_sessions(target: Target) -> None:

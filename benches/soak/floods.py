@@ -58,7 +58,7 @@ FLOODS = {
 def run(flood: Flood, budget: int) -> str:
     budget_flags = () if budget == DEFAULT_BUDGET else ("--maxMemory", str(budget))
     command = tidegate(*FLAGS, *flood.flags, *budget_flags, stateful=flood.stateful, log_level=flood.log_level)
-    with launch("flood", command, read_log=flood.read_log) as gateway:
+    with launch(flood.fault.__name__, command, read_log=flood.read_log) as gateway:
 
         def good_call() -> None:
             with visit(gateway.port, stateful=flood.stateful) as client:
