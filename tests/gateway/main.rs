@@ -2,4 +2,24 @@
 
 mod support;
 
+mod admission;
+mod batches;
+mod child_output;
+mod command_line;
+mod deadlines;
+mod every_front;
+mod http_framing;
 mod leaks;
+mod memory;
+mod process_trees;
+mod questions;
+mod resumption;
+mod routes;
+mod sessions;
+mod shared_child;
+mod shutdown;
+mod spares;
+mod sse_front;
+mod stateless;
+mod streamable_replies;
+mod websocket_front;

@@ -76,7 +76,10 @@ pub struct Connection(BufReader<TcpStream>);
 
 impl Connection {
     pub fn open(address: SocketAddr) -> Self {
-        let socket = TcpStream::connect_timeout(&address, PATIENCE).expect("the gateway accepts connections");
+        Self::new(TcpStream::connect_timeout(&address, PATIENCE).expect("the gateway accepts connections"))
+    }
+
+    pub fn new(socket: TcpStream) -> Self {
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();
@@ -89,8 +92,11 @@ impl Connection {
 
     #[track_caller]
     pub fn write(self, bytes: impl AsRef<[u8]>) -> Self {
-        self.socket().write_all(bytes.as_ref()).expect("the gateway reads the request");
-        self
+        self.try_write(bytes).expect("the gateway reads the request")
+    }
+
+    pub fn try_write(self, bytes: impl AsRef<[u8]>) -> io::Result<Self> {
+        self.socket().write_all(bytes.as_ref()).map(|()| self)
     }
 
     fn line(&mut self) -> io::Result<String> {
@@ -212,10 +218,6 @@ impl Response {
     /// The connection, for the next request. What is unread of the body stays on it.
     pub fn into_connection(self) -> Connection {
         self.body.into_inner().connection
-    }
-
-    pub fn socket(&self) -> &TcpStream {
-        self.body.get_ref().connection.socket()
     }
 
     #[track_caller]

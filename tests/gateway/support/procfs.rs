@@ -86,6 +86,17 @@ impl Process {
         entries.filter_map(|entry| Some(fs::read_link(entry.path()).ok()?.display().to_string())).collect()
     }
 
+    /// The IPv4 port that the process listens on, for when it does not say.
+    pub fn listening_port(self) -> Option<u16> {
+        const LISTENING: &str = "0A";
+        let descriptors = self.descriptors();
+        self.read("net/tcp").lines().find_map(|line| {
+            let fields: Vec<&str> = line.split_whitespace().collect();
+            let is_ours = fields[3] == LISTENING && descriptors.contains(&format!("socket:[{}]", fields[9]));
+            u16::from_str_radix(fields[1].split_once(':')?.1, 16).ok().filter(|_| is_ours)
+        })
+    }
+
     pub fn read(self, file: &str) -> String {
         fs::read_to_string(format!("/proc/{}/{file}", self.pid)).unwrap()
     }
