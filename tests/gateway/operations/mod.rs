@@ -1,0 +1,1 @@
+//! Servers files, access control, and what an operator sees.

@@ -1,0 +1,1 @@
+//! Remote servers, reached from stdio or republished.
