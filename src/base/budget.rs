@@ -1,0 +1,153 @@
+//! The one budget that `--maxMemory` sets. Requests, replies and records have separate pools, so waiting
+//! requests can never starve the replies that would release them.
+
+use crate::limits;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pool {
+    Request,
+    Reply,
+    Record,
+}
+
+#[derive(Default)]
+pub(super) struct Account {
+    pub limit: usize,
+    pub used: Cell<usize>,
+    /// The part of `used` in unfinished messages, apart from the one that holds the reserve.
+    pub partial: Cell<usize>,
+    pub reserve_taken: Cell<bool>,
+}
+
+struct Ledger {
+    accounts: [Account; 3],
+    max_message: usize,
+    /// Empty allocations by power of two, which spare an ordinary call the allocator.
+    shelves: RefCell<[Vec<Vec<u8>>; SHELVES]>,
+}
+
+const SMALLEST_SHELVED: usize = 128;
+pub(super) const LARGEST_SHELVED: usize = SMALLEST_SHELVED << (SHELVES - 1);
+const SHELVES: usize = 8;
+const SHELF_BYTES: usize = 32 * limits::KIB;
+
+#[derive(Clone)]
+pub struct Budget(Rc<Ledger>);
+
+impl Budget {
+    pub fn new(max_memory: usize, max_message: usize) -> Self {
+        let records = (max_memory / 6).min(limits::MAX_RECORD_POOL);
+        let each_way = (max_memory - records) / 2;
+        let accounts = [each_way, each_way, records].map(|limit| Account { limit, ..Account::default() });
+        Self(Rc::new(Ledger { accounts, max_message, shelves: RefCell::default() }))
+    }
+
+    pub(super) fn account(&self, pool: Pool) -> &Account {
+        &self.0.accounts[pool as usize]
+    }
+
+    pub fn max_message(&self) -> usize {
+        self.0.max_message
+    }
+
+    pub fn used(&self, pool: Pool) -> usize {
+        self.account(pool).used.get()
+    }
+
+    pub fn limit(&self, pool: Pool) -> usize {
+        self.account(pool).limit
+    }
+
+    pub fn total_used(&self) -> usize {
+        self.0.accounts.iter().map(|account| account.used.get()).sum()
+    }
+
+    /// What a pool of messages holds beside the largest message and the read that completes it.
+    pub fn slack(&self, pool: Pool) -> usize {
+        self.limit(pool) - self.max_message() - limits::READ_BYTES
+    }
+
+    /// Whether only the part of the pool that is kept for small messages, which let calls finish, is left.
+    pub fn is_tight(&self, pool: Pool) -> bool {
+        self.used(pool) + self.slack(pool) / 8 > self.limit(pool)
+    }
+
+    /// What the gateway writes for itself is charged without asking. Nothing more is read while that is owed.
+    pub fn is_overdrawn(&self, pool: Pool) -> bool {
+        self.used(pool) > self.limit(pool)
+    }
+
+    pub fn nothing(&self, pool: Pool) -> Charge {
+        Charge { budget: self.clone(), pool, bytes: 0 }
+    }
+
+    /// Charges for a record, unless the pool is full.
+    pub fn record(&self, bytes: usize) -> Option<Charge> {
+        let mut charge = self.nothing(Pool::Record);
+        charge.try_add(bytes).then_some(charge)
+    }
+
+    /// Charges for a record that may sit idle. These leave an eighth of the pool to the calls that they make.
+    pub fn lasting_record(&self, bytes: usize) -> Option<Charge> {
+        let fits = self.used(Pool::Record) + bytes <= self.limit(Pool::Record) / 8 * 7;
+        fits.then(|| self.record(bytes)).flatten()
+    }
+
+    /// An empty allocation of a power of two up to `LARGEST_SHELVED`.
+    pub(super) fn unshelve(&self, bytes: usize) -> Vec<u8> {
+        let capacity = bytes.next_power_of_two().max(SMALLEST_SHELVED);
+        self.0.shelves.borrow_mut()[shelf(capacity)].pop().unwrap_or_else(|| Vec::with_capacity(capacity))
+    }
+
+    pub(super) fn shelve(&self, mut allocation: Vec<u8>) {
+        let capacity = allocation.capacity();
+        if capacity.is_power_of_two() && (SMALLEST_SHELVED..=LARGEST_SHELVED).contains(&capacity) {
+            let shelf = &mut self.0.shelves.borrow_mut()[shelf(capacity)];
+            if shelf.len() * capacity < SHELF_BYTES {
+                allocation.clear();
+                shelf.push(allocation);
+            }
+        }
+    }
+}
+
+fn shelf(capacity: usize) -> usize {
+    (capacity / SMALLEST_SHELVED).ilog2() as usize
+}
+
+/// Bytes taken from a pool, refunded on drop.
+pub struct Charge {
+    pub(super) budget: Budget,
+    pub(super) pool: Pool,
+    bytes: usize,
+}
+
+impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Always succeeds: it is for memory that was allowed for when its input was read.
+    pub fn set(&mut self, bytes: usize) {
+        let used = &self.budget.account(self.pool).used;
+        used.set(used.get() - self.bytes + bytes);
+        self.bytes = bytes;
+    }
+
+    #[must_use]
+    pub fn try_add(&mut self, bytes: usize) -> bool {
+        let fits = self.budget.used(self.pool) + bytes <= self.budget.limit(self.pool);
+        if fits {
+            self.set(self.bytes + bytes);
+        }
+        fits
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

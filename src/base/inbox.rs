@@ -1,0 +1,135 @@
+//! An unfinished message. Its owner asks how much it may read before it reads, which is the backpressure.
+//!
+//! Unfinished messages could fill a pool and all wait for more. So together they get only part of its slack,
+//! and one at a time may take the reserve, which is room for the largest message: that one can always finish.
+
+use super::budget::{Budget, Pool};
+use super::buffer::Buffer;
+use super::text::Frame;
+use crate::limits::{HEAD_BYTES, READ_BYTES, SMALL_READ_BYTES};
+use std::ops::{Deref, DerefMut};
+
+pub struct Inbox {
+    buffer: Buffer,
+    has_reserve: bool,
+}
+
+impl Inbox {
+    pub fn new(budget: &Budget, pool: Pool) -> Self {
+        Self { buffer: Buffer::new(budget, pool), has_reserve: false }
+    }
+
+    pub fn max_message(&self) -> usize {
+        self.buffer.charge.budget.max_message()
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.buffer.capacity()
+    }
+
+    /// How many bytes may be read now, given that all of them may have to be kept. The last of the room is
+    /// for small messages, so a peer that has `announced` many more bytes gets none of it.
+    pub fn allowance(&self, announced: u64) -> usize {
+        let (budget, pool) = (&self.buffer.charge.budget, self.buffer.charge.pool);
+        let (account, slack) = (budget.account(pool), budget.slack(pool));
+        if self.may_grow_to(self.buffer.capacity_for(READ_BYTES)) {
+            return READ_BYTES;
+        }
+        let growth = self.buffer.capacity_for(SMALL_READ_BYTES) - self.capacity();
+        let fits = account.used.get() + growth <= account.limit && account.partial.get() + growth <= slack / 4 * 3;
+        if fits && announced.saturating_add(self.len() as u64) < HEAD_BYTES as u64 { SMALL_READ_BYTES } else { 0 }
+    }
+
+    fn may_grow_to(&self, capacity: usize) -> bool {
+        let (budget, pool) = (&self.buffer.charge.budget, self.buffer.charge.pool);
+        let (account, slack, growth) = (budget.account(pool), budget.slack(pool), capacity - self.capacity());
+        let may_be_partial =
+            self.has_reserve || !account.reserve_taken.get() || account.partial.get() + growth <= slack / 2;
+        growth == 0 || (may_be_partial && account.used.get() + growth + slack / 4 <= account.limit)
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        let (before, needed) = (self.capacity(), self.buffer.capacity_for(bytes.len()));
+        if needed > before {
+            // Growing in proportion keeps the time linear.
+            let ample = (needed + self.len() / 2).min(self.max_message() + READ_BYTES).max(needed);
+            self.buffer.grow_to(if needed > HEAD_BYTES && self.may_grow_to(ample) { ample } else { needed });
+            self.account_growth(before);
+        }
+        self.buffer.push(bytes);
+    }
+
+    fn account_growth(&mut self, before: usize) {
+        let (budget, pool) = (&self.buffer.charge.budget, self.buffer.charge.pool);
+        let account = budget.account(pool);
+        if !self.has_reserve {
+            let others = account.partial.get() - before;
+            let outgrown = others + self.capacity() > budget.slack(pool) / 2 && self.capacity() > HEAD_BYTES / 2;
+            self.has_reserve = outgrown && !account.reserve_taken.replace(true);
+            account.partial.set(others + if self.has_reserve { 0 } else { self.capacity() });
+        }
+    }
+
+    pub fn take(&mut self) -> Buffer {
+        let account = self.buffer.charge.budget.account(self.buffer.charge.pool);
+        if std::mem::take(&mut self.has_reserve) {
+            account.reserve_taken.set(false);
+        } else {
+            account.partial.set(account.partial.get() - self.capacity());
+        }
+        self.buffer.take()
+    }
+
+    /// The message that ends with `last`. One that came in a single read is never copied.
+    pub fn finish<'a>(&mut self, last: &'a [u8]) -> Frame<'a> {
+        if self.is_empty() {
+            return Frame::Borrowed(last);
+        }
+        self.push(last);
+        Frame::Owned(self.take())
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.take();
+    }
+}
+
+impl Deref for Inbox {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.buffer
+    }
+}
+
+impl DerefMut for Inbox {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::limits::MIN_MEMORY;
+
+    #[test]
+    fn competing_largest_messages_all_finish_within_the_pool() {
+        let budget = Budget::new(MIN_MEMORY, MIN_MEMORY / 3);
+        let mut inboxes: Vec<_> = (0..40).map(|_| Inbox::new(&budget, Pool::Reply)).collect();
+        while !inboxes.is_empty() {
+            let mut progressed = false;
+            inboxes.retain_mut(|inbox| {
+                let count = inbox.allowance(0).min(budget.max_message() - inbox.len());
+                inbox.push(&vec![0; count]);
+                progressed |= count > 0;
+                assert!(budget.used(Pool::Reply) <= budget.limit(Pool::Reply));
+                inbox.len() < budget.max_message()
+            });
+            assert!(progressed, "{} messages wait for each other", inboxes.len());
+        }
+        assert_eq!(budget.total_used(), 0);
+    }
+}

@@ -1,0 +1,173 @@
+//! Bytes that wait for a socket or pipe to take them.
+
+use super::budget::{Budget, LARGEST_SHELVED, Pool};
+use super::buffer::Buffer;
+use super::message::{Message, Piece};
+use super::text::{Shared, clip};
+use std::collections::VecDeque;
+use std::fmt::{self, Write};
+use std::io::IoSlice;
+
+enum Segment {
+    Own(Buffer),
+    Shared(Shared),
+    /// Text whose Unicode line separators are escaped bit by bit as it leaves, so that it is not held twice.
+    Unescaped(Shared),
+}
+
+pub struct Outbox {
+    sealed: VecDeque<Segment>,
+    tail: Buffer,
+    /// How much of the first segment, or else of the tail, has been written.
+    written: usize,
+    len: usize,
+}
+
+/// The offsets of U+2028 and U+2029, at which some event stream readers wrongly end a line.
+fn separators(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    memchr::memchr_iter(0xE2, bytes).filter(|&at| matches!(bytes[at..], [_, 0x80, 0xA8 | 0xA9, ..]))
+}
+
+fn escape_into(buffer: &mut Buffer, bytes: &[u8]) {
+    let mut start = 0;
+    for at in separators(bytes) {
+        buffer.push(&bytes[start..at]);
+        buffer.push(if bytes[at + 2] == 0xA8 { br"\u2028" } else { br"\u2029" });
+        start = at + 3;
+    }
+    buffer.push(&bytes[start..]);
+}
+
+/// The length of a message once its Unicode line separators are JSON escapes.
+pub fn escaped_len(message: &Message) -> usize {
+    message.len() + message.pieces().map(|piece| 3 * separators(piece.bytes()).count()).sum::<usize>()
+}
+
+impl Outbox {
+    pub fn new(budget: &Budget, pool: Pool) -> Self {
+        Self { sealed: VecDeque::new(), tail: Buffer::new(budget, pool), written: 0, len: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Makes room at once for what would otherwise be pushed in several steps.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.tail.grow_to((self.tail.len() + bytes).min(LARGEST_SHELVED));
+    }
+
+    #[inline]
+    pub fn push(&mut self, bytes: impl AsRef<[u8]>) {
+        let bytes = bytes.as_ref();
+        if self.tail.len() + bytes.len() > LARGEST_SHELVED {
+            self.seal();
+        }
+        self.tail.push(bytes);
+        self.len += bytes.len();
+    }
+
+    pub fn push_number(&mut self, number: usize) {
+        self.push(itoa::Buffer::new().format(number));
+    }
+
+    pub fn push_format(&mut self, text: fmt::Arguments) {
+        let before = self.tail.len();
+        self.tail.write_fmt(text).ok();
+        self.len += self.tail.len() - before;
+    }
+
+    pub fn push_message(&mut self, message: &Message) {
+        for piece in message.pieces() {
+            match piece {
+                Piece::Own(bytes) => self.push(bytes),
+                Piece::Shared(text) => self.push_segment(Segment::Shared(text.clone()), text.len()),
+            }
+        }
+    }
+
+    /// Pushes `escaped_len(message)` bytes.
+    pub fn push_escaped(&mut self, message: &Message) {
+        for piece in message.pieces() {
+            let len = piece.bytes().len() + 3 * separators(piece.bytes()).count();
+            match piece {
+                Piece::Own(bytes) => {
+                    self.seal();
+                    escape_into(&mut self.tail, bytes);
+                    self.len += len;
+                }
+                Piece::Shared(text) => self.push_segment(Segment::Unescaped(text.clone()), len),
+            }
+        }
+    }
+
+    fn push_segment(&mut self, segment: Segment, len: usize) {
+        self.seal();
+        self.sealed.push_back(segment);
+        self.len += len;
+    }
+
+    fn seal(&mut self) {
+        if !self.tail.is_empty() {
+            self.sealed.push_back(Segment::Own(self.tail.take()));
+        }
+    }
+
+    /// Offers the next bytes to `write`, and forgets as many as it takes.
+    pub fn write_with<E>(&mut self, write: impl FnOnce(&[IoSlice]) -> Result<usize, E>) -> Result<usize, E> {
+        self.escape_front();
+        let (mut slices, mut count, mut skip) = ([IoSlice::new(&[]); 16], 0, self.written);
+        let sealed = self.sealed.iter().map(|segment| match segment {
+            Segment::Own(buffer) => Some(&buffer[..]),
+            Segment::Shared(text) => Some(text.as_bytes()),
+            Segment::Unescaped(_) => None,
+        });
+        for (slice, bytes) in slices.iter_mut().zip(sealed.chain([Some(&self.tail[..])]).map_while(|bytes| bytes)) {
+            *slice = IoSlice::new(&bytes[std::mem::take(&mut skip)..]);
+            count += 1;
+        }
+        let taken = write(&slices[..count])?;
+        self.consume(taken);
+        Ok(taken)
+    }
+
+    fn escape_front(&mut self) {
+        if let Some(Segment::Unescaped(text)) = self.sealed.front_mut() {
+            let (mut escaped, next) = (Buffer::new(&self.tail.charge.budget, self.tail.charge.pool), clip(text, 8192));
+            escape_into(&mut escaped, next.as_bytes());
+            *text = text.slice(&text[next.len()..]);
+            if text.is_empty() {
+                self.sealed.pop_front();
+            }
+            self.sealed.push_front(Segment::Own(escaped));
+        }
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.len -= count;
+        self.written += count;
+        if self.len == 0 {
+            return self.clear();
+        }
+        while let Some(segment) = self.sealed.front() {
+            let len = match segment {
+                Segment::Own(buffer) => buffer.len(),
+                Segment::Shared(text) | Segment::Unescaped(text) => text.len(),
+            };
+            if self.written < len {
+                break;
+            }
+            self.written -= len;
+            self.sealed.pop_front();
+        }
+    }
+
+    pub fn clear(&mut self) {
+        (self.sealed, self.written, self.len) = (VecDeque::new(), 0, 0);
+        self.tail.take();
+    }
+}

@@ -1,0 +1,109 @@
+//! Every bound and default. docs/limits.md says what happens at each.
+
+use std::time::Duration;
+
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+
+// Defaults of flags.
+pub const PORT: u16 = 8000;
+pub const MAX_MEMORY: usize = 96 * MIB;
+pub const MAX_CHILDREN: usize = 256;
+pub const MAX_SESSIONS: usize = 10_000;
+pub const CHILD_MEMORY_PERCENT: u64 = 80;
+pub const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
+pub const SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+pub const QUESTION_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
+pub const KILL_TIMEOUT: Duration = Duration::from_secs(5);
+pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+pub const STDIO_DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+// Sizes.
+pub const MIN_MEMORY: usize = 4 * MIB;
+pub const MAX_RECORD_POOL: usize = 1024 * MIB;
+pub const READ_BYTES: usize = 64 * KIB;
+/// What a peer with little buffered may still read when memory is short.
+pub const SMALL_READ_BYTES: usize = KIB;
+pub const HEAD_BYTES: usize = 32 * KIB;
+pub const HEADERS: usize = 100;
+pub const ID_BYTES: usize = 64 * KIB;
+pub const LABEL_BYTES: usize = 128;
+pub const JSON_DEPTH: usize = 10_000;
+pub const BATCH_MEMBERS: usize = 100;
+pub const SPLICE_EDITS: usize = 8192;
+pub const TOOLS_A_PAGE: usize = 2500;
+pub const TOOL_PAGES: u32 = 100;
+pub const LOG_QUEUE_BYTES: usize = 256 * KIB;
+pub const LOG_LINE_BYTES: usize = 4 * KIB;
+/// Unsent output past which the peer that produces it is paused.
+pub const BACKLOG_BYTES: usize = 64 * KIB;
+/// The state of a TLS connection with a record under way in each direction.
+pub const TLS_BYTES: usize = 40 * KIB;
+
+// Counts for each session, link or call.
+pub const REPLAY_EVENTS: usize = 256;
+pub const REPLAY_BYTES: usize = MIB;
+pub const QUESTIONS_A_LINK: usize = 256;
+pub const SUBSCRIPTIONS_A_LISTEN: usize = 1024;
+pub const ABANDONED_CALLS: usize = 256;
+pub const TASK_TOKENS: usize = 64;
+pub const PARKED_MESSAGES: usize = 32;
+pub const INPUT_ROUNDS: u32 = 32;
+pub const FAILED_STARTS: u32 = 5;
+pub const REMOTE_CALLS: usize = 256;
+pub const REDIRECTS: u8 = 5;
+pub const RESUME_ATTEMPTS: u32 = 5;
+
+// Work in one turn of the loop.
+pub const READS_A_TURN: usize = 4;
+pub const WRITES_A_TURN: usize = 16;
+pub const ACCEPTS_A_TURN: usize = 64;
+pub const STARTS_A_TURN: usize = 8;
+pub const MEASUREMENTS_A_TURN: usize = 8;
+
+// Deadlines.
+/// Longer than the idle time of common load balancers, so that they close first.
+pub const IDLE_CONNECTION: Duration = Duration::from_secs(620);
+pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+pub const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+pub const BODY_BYTES_A_SECOND: usize = 16 * KIB;
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+pub const LINGER: Duration = Duration::from_secs(2);
+/// How long a peer may hold memory without progress while others wait for it.
+pub const STALL: Duration = Duration::from_secs(3);
+pub const CLIENT_STALL: Duration = Duration::from_secs(1);
+pub const SHARED_STALL: Duration = Duration::from_millis(250);
+/// A reply that comes sooner than this leaves in one write with its head.
+pub const HEAD_DELAY: Duration = Duration::from_millis(20);
+pub const RECHECK: Duration = Duration::from_millis(100);
+pub const TERM_DELAY: Duration = Duration::from_millis(500);
+pub const OVERSIZED_LINE: Duration = Duration::from_secs(3);
+pub const CHILD_PROBE: Duration = Duration::from_secs(1);
+pub const REMOTE_PROBE: Duration = Duration::from_secs(5);
+pub const TRIAL_TIMEOUT: Duration = Duration::from_secs(120);
+pub const GATHER_QUESTIONS: Duration = Duration::from_millis(5);
+pub const SPARE_DELAY: Duration = Duration::from_millis(50);
+pub const MEASUREMENT_AGE: Duration = Duration::from_millis(250);
+/// A child younger than this may still be growing to what its like were seen to need.
+pub const CHILD_YOUTH: Duration = Duration::from_secs(5);
+pub const STABLE_CHILD: Duration = Duration::from_secs(10);
+pub const REPLAY_AGE: Duration = Duration::from_secs(30);
+pub const EVICT_UNATTACHED: Duration = Duration::from_secs(5);
+pub const EVICT_STREAMING: Duration = Duration::from_secs(5 * 60);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+pub const LOOKUP_AGE: Duration = Duration::from_secs(30);
+pub const IDLE_UPSTREAM: Duration = Duration::from_secs(30);
+pub const FAREWELL: Duration = Duration::from_secs(2);
+
+/// The wait before trying again, doubling from 100 ms to 25.6 s.
+pub fn back_off(failures: u32) -> Duration {
+    Duration::from_millis(100 << failures.saturating_sub(1).min(8))
+}
+
+const _: () = assert!(SMALL_READ_BYTES <= HEAD_BYTES && HEAD_BYTES <= READ_BYTES);
+const _: () = assert!(MIN_MEMORY / 12 >= 4 * READ_BYTES, "each pool needs room beside its largest message");
+const _: () = assert!(3 * TOOLS_A_PAGE < SPLICE_EDITS, "every tool of a page can be edited");
+const _: () = assert!(LOG_LINE_BYTES * 8 <= LOG_QUEUE_BYTES);

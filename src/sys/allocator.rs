@@ -1,0 +1,82 @@
+//! Gives large blocks their own page mappings, so that freeing one returns its memory at once.
+//! malloc keeps a whole group of blocks resident for as long as one of them lives.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr::{self, null_mut};
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+const PAGE: usize = 4096;
+/// One freed mapping is kept for each of the smallest sizes, which TLS asks for with every record.
+static FREED: [AtomicPtr<u8>; 7] = [const { AtomicPtr::new(null_mut()) }; 7];
+
+pub struct PageAllocator;
+
+fn is_mapped(size: usize, align: usize) -> bool {
+    size > PAGE && align <= PAGE
+}
+
+fn freed_slot(size: usize) -> Option<&'static AtomicPtr<u8>> {
+    FREED.get(size.div_ceil(PAGE))
+}
+
+fn null_on_failure(mapping: *mut libc::c_void) -> *mut u8 {
+    if mapping == libc::MAP_FAILED { null_mut() } else { mapping.cast() }
+}
+
+fn map(size: usize) -> *mut u8 {
+    let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new anonymous mapping aliases nothing.
+    null_on_failure(unsafe { libc::mmap(null_mut(), size, protection, flags, -1, 0) })
+}
+
+// SAFETY: a block's layout alone decides whether it is a mapping or malloc's, so each is released by the
+// side that made it. Mappings are page-aligned, and a slot's mapping covers every size that names the slot.
+unsafe impl GlobalAlloc for PageAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if !is_mapped(layout.size(), layout.align()) {
+            // SAFETY: the caller's contract is passed on.
+            return unsafe { System.alloc(layout) };
+        }
+        let kept = freed_slot(layout.size()).map_or(null_mut(), |slot| slot.swap(null_mut(), Ordering::AcqRel));
+        if kept.is_null() { map(layout.size()) } else { kept }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's contract is passed on. New mappings are zeroed, and stay untouched.
+        if is_mapped(layout.size(), layout.align()) {
+            map(layout.size())
+        } else {
+            unsafe { System.alloc_zeroed(layout) }
+        }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if !is_mapped(layout.size(), layout.align()) {
+            // SAFETY: a block of this layout came from malloc.
+            return unsafe { System.dealloc(block, layout) };
+        }
+        let unwanted = freed_slot(layout.size()).map_or(block, |slot| slot.swap(block, Ordering::AcqRel));
+        if !unwanted.is_null() {
+            // SAFETY: nothing refers to this mapping any more, and it has as many pages as the layout.
+            unsafe { libc::munmap(unwanted.cast(), layout.size()) };
+        }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller owns `block`, and guarantees that `size` forms a valid layout.
+        unsafe {
+            match (is_mapped(layout.size(), layout.align()), is_mapped(size, layout.align())) {
+                (false, false) => System.realloc(block, layout, size),
+                (true, true) => null_on_failure(libc::mremap(block.cast(), layout.size(), size, libc::MREMAP_MAYMOVE)),
+                (false, true) | (true, false) => {
+                    let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+                    if !moved.is_null() {
+                        ptr::copy_nonoverlapping(block, moved, layout.size().min(size));
+                        self.dealloc(block, layout);
+                    }
+                    moved
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! System calls that the standard library and mio lack. The only unsafe code is here.
+#![allow(unsafe_code)]
+
+pub mod allocator;
+pub mod lookup;
+pub mod process;
+pub mod procfs;
+pub mod signals;
+pub mod socket;
+pub mod spawn;
+pub mod stdio;
+
+use std::io;
+
+/// Turns the -1 of a failed call into its error.
+fn check<T: Copy + PartialOrd + Default>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

@@ -1,0 +1,75 @@
+//! Signalling and reaping children, and the gateway's own process settings.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+/// A negative `pid` names a group. The caller must hold the process, or the group's leader, unreaped.
+pub fn kill(pid: i32, signal: i32) {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::kill(pid, signal) };
+}
+
+/// A child that has exited. It stays a zombie, so its pid cannot be reused until `reap`.
+pub fn peek_exited() -> Option<i32> {
+    // SAFETY: waitid fills the zeroed record, whose pid stays 0 when no child has exited.
+    let pid = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_ALL, 0, &raw mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+        info.si_pid()
+    };
+    (pid > 0).then_some(pid)
+}
+
+pub fn reap(pid: i32) -> ExitStatus {
+    let mut status = 0;
+    // SAFETY: waitpid writes one int.
+    unsafe { libc::waitpid(pid, &raw mut status, 0) };
+    ExitStatus::from_raw(status)
+}
+
+pub fn become_subreaper() {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong) };
+}
+
+pub fn terminate_with_parent() {
+    let parent = std::os::unix::process::parent_id();
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM as libc::c_ulong) };
+    if std::os::unix::process::parent_id() != parent {
+        kill(std::process::id() as i32, libc::SIGTERM);
+    }
+}
+
+/// Raises the limit on open files to its ceiling. Returns the limit as it was, which children get back.
+pub fn raise_file_limit() -> libc::rlimit {
+    let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
+    // SAFETY: each call reads or writes one rlimit.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit);
+        libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
+    }
+    limit
+}
+
+pub fn page_bytes() -> u64 {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+pub fn machine_memory_bytes() -> u64 {
+    // SAFETY: the call takes no pointers.
+    page_bytes() * unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 }
+}
+
+/// The clock by which /proc dates processes, in its ticks of 10 ms.
+pub fn ticks_since_boot() -> u64 {
+    // SAFETY: clock_gettime fills the zeroed record.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_BOOTTIME, &raw mut time);
+        time
+    };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32).as_millis() as u64 / 10
+}

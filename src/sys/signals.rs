@@ -1,0 +1,33 @@
+//! Signals as input to the loop. Blocked signals reach a signalfd even in PID 1, which drops unhandled ones.
+
+use super::check;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::FromRawFd;
+
+pub struct Signals(pub File);
+
+impl Signals {
+    pub fn block() -> io::Result<Self> {
+        // SAFETY: the set is initialised before use, no handler is installed, and the new descriptor is ours alone.
+        unsafe {
+            let mut set: libc::sigset_t = std::mem::zeroed();
+            for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGCHLD] {
+                libc::sigaddset(&raw mut set, signal);
+            }
+            check(libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut()))?;
+            // Children inherit what our launcher ignored, and with SIGCHLD ignored they would vanish unreaped.
+            for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGCHLD, libc::SIGQUIT] {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            let fd = check(libc::signalfd(-1, &raw const set, libc::SFD_NONBLOCK | libc::SFD_CLOEXEC))?;
+            Ok(Self(File::from_raw_fd(fd)))
+        }
+    }
+
+    pub fn take(&mut self) -> Option<i32> {
+        let mut record = [0; size_of::<libc::signalfd_siginfo>()];
+        self.0.read_exact(&mut record).ok()?;
+        record.first_chunk().copied().map(i32::from_ne_bytes)
+    }
+}

@@ -1,0 +1,57 @@
+//! TCP sockets with the options that the gateway depends on.
+
+use super::check;
+use crate::limits;
+use std::ffi::c_int;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+fn set(socket: &impl AsRawFd, level: c_int, option: c_int, value: c_int) -> io::Result<()> {
+    let length = size_of::<c_int>() as libc::socklen_t;
+    // SAFETY: the option reads one int.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, (&raw const value).cast(), length) }).map(drop)
+}
+
+/// Accepted sockets inherit these from their listener. A sandbox may lack some, and does without.
+pub fn tune(socket: &impl AsRawFd) {
+    let seconds = limits::KEEP_ALIVE.as_secs() as c_int;
+    for (level, option, value) in [
+        (libc::IPPROTO_TCP, libc::TCP_NODELAY, 1),
+        // Otherwise the kernel holds megabytes for each stalled reader, outside the budget.
+        (libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, 128 * 1024),
+        // These find a peer that vanished without closing.
+        (libc::IPPROTO_TCP, libc::TCP_USER_TIMEOUT, limits::WRITE_TIMEOUT.as_millis() as c_int),
+        (libc::SOL_SOCKET, libc::SO_KEEPALIVE, 1),
+        (libc::IPPROTO_TCP, libc::TCP_KEEPIDLE, 2 * seconds),
+        (libc::IPPROTO_TCP, libc::TCP_KEEPINTVL, seconds),
+    ] {
+        set(socket, level, option, value).ok();
+    }
+}
+
+/// Listens on `address`. The unspecified IPv6 address takes IPv4 too, whatever the system's default.
+pub fn listen(address: SocketAddr) -> io::Result<mio::net::TcpListener> {
+    let listener = match address {
+        SocketAddr::V6(address) if address.ip().is_unspecified() => bind_both_families(address.port())?,
+        _ => mio::net::TcpListener::bind(address)?,
+    };
+    tune(&listener);
+    // SAFETY: the call takes no pointers. The kernel lowers the backlog to its own ceiling.
+    check(unsafe { libc::listen(listener.as_raw_fd(), 65535) })?;
+    Ok(listener)
+}
+
+fn bind_both_families(port: u16) -> io::Result<mio::net::TcpListener> {
+    let kind = libc::SOCK_STREAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+    // SAFETY: the new descriptor is ours alone, and bind reads one whole sockaddr_in6.
+    unsafe {
+        let socket = OwnedFd::from_raw_fd(check(libc::socket(libc::AF_INET6, kind, 0))?);
+        set(&socket, libc::SOL_SOCKET, libc::SO_REUSEADDR, 1)?;
+        set(&socket, libc::IPPROTO_IPV6, libc::IPV6_V6ONLY, 0)?;
+        let mut address: libc::sockaddr_in6 = std::mem::zeroed();
+        (address.sin6_family, address.sin6_port) = (libc::AF_INET6 as libc::sa_family_t, port.to_be());
+        check(libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as libc::socklen_t))?;
+        Ok(mio::net::TcpListener::from_std(socket.into()))
+    }
+}
