@@ -1,0 +1,117 @@
+//! The outer members of a JSON-RPC message, as slices of its text.
+
+use super::fault::Fault;
+use super::json;
+use crate::limits::{BATCH_MEMBERS, ID_BYTES};
+use std::borrow::Cow;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Request,
+    Notification,
+    Response,
+}
+
+pub struct Envelope<'a> {
+    pub text: &'a str,
+    pub kind: Kind,
+    pub id: Option<&'a str>,
+    /// Empty in a response.
+    pub method: Cow<'a, str>,
+    pub params: Option<&'a str>,
+    pub result: Option<&'a str>,
+    pub error: Option<&'a str>,
+}
+
+fn is_id(value: &str) -> bool {
+    value.len() <= ID_BYTES && matches!(value.as_bytes().first(), Some(b'"' | b'-' | b'0'..=b'9'))
+}
+
+/// The id of a message that may be invalid, for the error to echo.
+pub fn readable_id(text: &str) -> Option<&str> {
+    json::pick(text, &["id"]).ok().and_then(|[id]| id).filter(|id| is_id(id))
+}
+
+/// The number that the gateway gave a request, even if the server has turned it into a string.
+pub fn upstream_id(value: &str) -> Option<u64> {
+    let digits = value.trim_matches('"');
+    digits.strip_suffix(".0").unwrap_or(digits).parse().ok()
+}
+
+/// Whether two ids are the same, however their strings are escaped.
+pub fn same_id(left: &str, right: &str) -> bool {
+    left == right || json::string(left).is_some_and(|left| Some(left) == json::string(right))
+}
+
+impl<'a> Envelope<'a> {
+    pub fn scan(text: &'a str) -> Result<Self, Fault> {
+        let [version, id, method, params, result, error] =
+            json::pick(text, &["jsonrpc", "id", "method", "params", "result", "error"]).map_err(Fault::duplicate)?;
+        if version.and_then(json::string).is_none_or(|version| version != "2.0") {
+            return Err(Fault::invalid_request(r#"a message must be an object with "jsonrpc":"2.0""#));
+        }
+        let kind = match (method, id) {
+            (Some(_), Some(id)) if is_id(id) => Kind::Request,
+            (Some(_), Some(_)) => {
+                return Err(Fault::invalid_request("an id must be a string or a number, of at most 64 KiB"));
+            }
+            (Some(_), None) => Kind::Notification,
+            (None, _) if error.is_some() || (result.is_some() && id.is_some()) => Kind::Response,
+            (None, _) => return Err(Fault::invalid_request("a message needs a method, a result or an error")),
+        };
+        let method = method.map_or(Some(Cow::Borrowed("")), json::string);
+        let method = method.ok_or_else(|| Fault::invalid_request("a method must be a string"))?;
+        // Some serialisers write both members, and null for the one that does not apply.
+        let error = error.filter(|&error| error != "null" || result.is_none());
+        Ok(Self {
+            text,
+            kind,
+            id: id.filter(|id| is_id(id)),
+            method,
+            params,
+            result: result.filter(|_| error.is_none()),
+            error,
+        })
+    }
+
+    pub fn error_code(&self) -> Option<i32> {
+        json::get(self.error?, "code")?.parse().ok()
+    }
+}
+
+/// The members of a batch, if `text` is one.
+pub fn batch(text: &str) -> Option<Result<Vec<&str>, Fault>> {
+    text.starts_with('[').then(|| {
+        let members: Vec<&str> = json::elements(text).take(BATCH_MEMBERS + 1).collect();
+        let fits = (1..=BATCH_MEMBERS).contains(&members.len());
+        fits.then_some(members)
+            .ok_or_else(|| Fault::invalid_request(format!("a batch holds 1 to {BATCH_MEMBERS} messages")))
+    })
+}
+
+/// What the start of a message that cannot be read whole gives away.
+#[derive(Debug, PartialEq)]
+pub enum Clue {
+    Reply(u64),
+    NotAReply,
+    Unknown,
+}
+
+impl Clue {
+    pub fn from_start(start: &[u8]) -> Self {
+        let start = String::from_utf8_lossy(start);
+        if json::get(&start, "method").is_some() {
+            return Self::NotAReply;
+        }
+        // A number at the very end may have been cut.
+        let id = json::get(&start, "id").filter(|id| !start.ends_with(id));
+        id.and_then(upstream_id).map_or(Self::Unknown, Self::Reply)
+    }
+
+    /// The TypeScript SDK writes a reply's id last.
+    pub fn from_end(end: &[u8]) -> Self {
+        let end = String::from_utf8_lossy(end).replace([' ', '\r'], "");
+        let members = end.strip_suffix('}').map(|members| members.trim_end_matches(r#","jsonrpc":"2.0""#));
+        members.and_then(|members| upstream_id(members.rsplit_once(r#""id":"#)?.1)).map_or(Self::Unknown, Self::Reply)
+    }
+}
