@@ -1,0 +1,222 @@
+//! Turns settings into a `Config`, or into one error that names the flag.
+
+use super::access::Access;
+use super::cli::Settings;
+use super::command::{self, Launch};
+use super::model::{Config, Http, Limits, Output, Policy, ServerConfig, Source};
+use super::remote::{self, RemoteConfig, Transport};
+use super::{cgroup, file, units};
+use crate::base::logging::Format;
+use crate::limits;
+use crate::mcp::tools::ToolFilter;
+use crate::mcp::version::Version;
+use log::LevelFilter;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+/// The argument that makes the binary act as the demo server.
+pub const DEMO_SERVER: &str = "--demo-server";
+
+pub fn logging(settings: &Settings) -> Result<(LevelFilter, Format), String> {
+    let levels = [("debug", LevelFilter::Debug), ("info", LevelFilter::Info), ("none", LevelFilter::Off)];
+    let format = choice(settings, "logFormat", &[("text", Format::Text), ("json", Format::Json)])?;
+    Ok((choice(settings, "logLevel", &levels)?.unwrap_or(LevelFilter::Info), format.unwrap_or(Format::Text)))
+}
+
+fn choice<T: Copy>(settings: &Settings, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
+    let names: Vec<&str> = choices.iter().map(|it| it.0).collect();
+    settings.parsed(name, &format!("one of {}", names.join(", ")), |text| {
+        choices.iter().find(|it| it.0 == text).map(|it| it.1)
+    })
+}
+
+impl Config {
+    pub fn new(settings: Settings) -> Result<Self, String> {
+        let mut warnings = settings.warnings.clone();
+        let mut headers = remote::parse_header_flags(settings.list("header").unwrap_or_default(), &mut warnings)?;
+        let (is_from_file, is_demo) = (settings.text("config").is_some(), settings.is_on("demo")?);
+        let servers = servers(&settings, &mut headers, &mut warnings)?;
+        let is_bridge = !is_from_file && servers.iter().all(ServerConfig::is_remote);
+        let output = output(&settings, is_from_file, is_bridge)?;
+        if !is_bridge && settings.text("oauth2Bearer").is_some_and(|token| !token.is_empty()) {
+            warnings.push("--oauth2Bearer protects nothing when listening, and is not sent; use --authToken".into());
+        }
+        if !is_bridge && settings.text("headerFile").is_some() {
+            warnings.push("Ignoring --headerFile, which is for --streamableHttp and --sse".into());
+        }
+        let ca_files =
+            [settings.text("caFile"), settings.variable("SSL_CERT_FILE").filter(|path| Path::new(path).exists())];
+        Ok(Self {
+            servers: servers.into_iter().map(Rc::new).collect(),
+            is_from_file,
+            is_demo,
+            output,
+            http: http(&settings, &headers)?,
+            access: Access::new(&settings)?,
+            limits: limits(&settings)?,
+            ca_files: ca_files.into_iter().flatten().map(PathBuf::from).collect(),
+            restart: settings.switch("restart")?.unwrap_or(true),
+            keep_daemons: settings.is_on("keepDaemons")?,
+            exit_with_parent: settings.is_on("exitWithParent")?,
+            check: settings.is_on("check")?,
+            warnings,
+            settings,
+        })
+    }
+}
+
+/// A remote takes the `--header` values for itself.
+fn servers(
+    settings: &Settings,
+    headers: &mut remote::Headers,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<ServerConfig>, String> {
+    let policy = policy(settings)?;
+    let given =
+        ["stdio", "streamableHttp", "sse", "config"].into_iter().filter_map(|name| Some((name, settings.text(name)?)));
+    let given: Vec<(&str, &str)> = given.chain(settings.is_on("demo")?.then_some(("demo", ""))).collect();
+    if !given.is_empty() && !settings.argv.is_empty() {
+        warnings.push(format!("Ignoring the words after --, since --{} names the server", given[0].0));
+    }
+    let launch = |words: command::Words| Launch::new(words, &settings.environment, None).map(Source::Command);
+    let source = match given[..] {
+        [] if !settings.argv.is_empty() => launch(settings.argv.clone().into())?,
+        [] => return Err("name a server with --stdio, --streamableHttp, --sse, --config or --demo; see --help".into()),
+        [("config", path)] => return file::load(Path::new(path), settings, &policy, warnings),
+        [("stdio", line)] => launch(command::split(line))?,
+        [("demo", _)] => {
+            let program =
+                std::env::current_exe().map_err(|error| format!("--demo cannot find the binary in /proc: {error}"))?;
+            launch(vec![program.to_string_lossy().into_owned(), DEMO_SERVER.into()].into())?
+        }
+        [(name, url)] => {
+            if let Some(token) = settings.text("oauth2Bearer").map(str::trim).filter(|token| !token.is_empty()) {
+                remote::set_header(headers, "Authorization", &format!("Bearer {token}"))?;
+            }
+            let transport = if name == "sse" { Transport::Sse } else { Transport::Streamable };
+            let header_file = settings.text("headerFile").map(PathBuf::from);
+            let remote = RemoteConfig::new(url, transport, std::mem::take(headers), header_file, settings);
+            Source::Remote(Rc::new(remote.map_err(|error| format!("--{name}: {error}"))?))
+        }
+        [(first, _), (second, _), ..] => return Err(format!("--{first} and --{second} each name a server; give one")),
+    };
+    Ok(vec![ServerConfig { name: "default".into(), source, policy }])
+}
+
+fn output(settings: &Settings, is_from_file: bool, is_bridge: bool) -> Result<Output, String> {
+    use Output::{All, Sse, Stdio, Streamable, WebSocket};
+    let choices = [("stdio", Stdio), ("sse", Sse), ("ws", WebSocket), ("streamableHttp", Streamable), ("all", All)];
+    match choice(settings, "outputTransport", &choices)? {
+        Some(Stdio) if is_from_file => Err("--config serves several servers, which stdio cannot carry".into()),
+        Some(output) => Ok(output),
+        None if is_from_file => Ok(All),
+        None => Ok(if is_bridge { Stdio } else { Sse }),
+    }
+}
+
+fn policy(settings: &Settings) -> Result<Policy, String> {
+    let stateful = settings.is_on("stateful")?;
+    let session_timeout = match settings.time("sessionTimeout") {
+        Ok(Some(Duration::ZERO)) if stateful => return Err("--sessionTimeout must be more than 0".into()),
+        // Without sessions, supergateway accepts any number.
+        Err(_) if !stateful && settings.text("sessionTimeout").is_some_and(|text| text.parse::<i64>().is_ok()) => None,
+        timeout => timeout?.filter(|timeout| !timeout.is_zero()),
+    };
+    let mut tools = ToolFilter::default();
+    settings.names("allowTools")?.inspect(|patterns| tools.allow_only(patterns));
+    settings.names("denyTools")?.inspect(|patterns| tools.deny(patterns));
+    let protocol_version =
+        settings.parsed("protocolVersion", &format!("one of {}", Version::list()), Version::parse)?;
+    Ok(Policy {
+        stateful,
+        shared: settings.is_on("shared")?,
+        spares: settings.parsed("spares", "a whole number", units::count)?.unwrap_or(0),
+        declare_roots: settings.is_on("declareRoots")?,
+        protocol_version: protocol_version.unwrap_or(Version::FIRST_PUBLISHED),
+        session_timeout: session_timeout.unwrap_or(limits::SESSION_TIMEOUT),
+        request_timeout: Some(settings.time("requestTimeout")?.unwrap_or(limits::REQUEST_TIMEOUT))
+            .filter(|time| !time.is_zero()),
+        question_timeout: settings.time("questionTimeout")?.unwrap_or(limits::QUESTION_TIMEOUT),
+        tools,
+    })
+}
+
+fn limits(settings: &Settings) -> Result<Limits, String> {
+    let size = |name: &str| settings.size(name).map(|size| size.map(|size| size.min(isize::MAX as u64 / 4) as usize));
+    let message = size("maxMessage")?;
+    let memory = size("maxMemory")?.unwrap_or(limits::MAX_MEMORY.max(3 * message.unwrap_or(0)));
+    if memory < limits::MIN_MEMORY {
+        return Err("--maxMemory must be at least 4MiB".into());
+    }
+    if message.is_some_and(|message| message > memory / 3) {
+        return Err("--maxMessage can be at most a third of --maxMemory".into());
+    }
+    let default_child_memory = || {
+        let machine = crate::sys::process::machine_memory_bytes();
+        cgroup::memory_limit(Path::new("/")).map_or(machine, |limit| limit.min(machine)) / 100
+            * limits::CHILD_MEMORY_PERCENT
+    };
+    Ok(Limits {
+        memory,
+        message: message.unwrap_or(memory / 3),
+        children: settings.positive("maxChildren")?.unwrap_or(limits::MAX_CHILDREN),
+        child_memory: settings.size("maxChildMemory")?.unwrap_or_else(default_child_memory),
+        sessions: settings.positive("maxSessions")?.unwrap_or(limits::MAX_SESSIONS),
+        connections: settings.positive("maxConnections")?,
+        queue_timeout: settings.time("queueTimeout")?.unwrap_or(limits::QUEUE_TIMEOUT),
+        kill_timeout: settings.time("killTimeout")?.unwrap_or(limits::KILL_TIMEOUT),
+        drain_timeout: settings.time("drainTimeout")?,
+    })
+}
+
+/// With one slash in front and none behind, so the root is empty.
+fn route(path: &str) -> String {
+    format!("/{}", path.trim_matches('/')).trim_end_matches('/').to_owned()
+}
+
+fn http(settings: &Settings, headers: &remote::Headers) -> Result<Http, String> {
+    let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#".contains(&byte));
+    let path = |name: &str| settings.parsed(name, "a URL path", |text| is_plain(text).then(|| route(text)));
+    let host = settings.parsed("host", "an IP address or localhost", |text| match text {
+        "localhost" => Some(IpAddr::V4(Ipv4Addr::LOCALHOST)),
+        _ => text.trim_matches(['[', ']']).parse().ok(),
+    })?;
+    let base_url =
+        settings.parsed("baseUrl", "a URL without a query", |text| is_plain(text).then(|| text.to_owned()))?;
+    let base_url = base_url.as_deref().unwrap_or_default().trim_end_matches('/');
+    let endpoint_prefix = match (base_url.split_once("://"), settings.is_on("absoluteEndpoint")?) {
+        (Some(_), true) => base_url.to_owned(),
+        (None, true) => return Err("--absoluteEndpoint needs a --baseUrl with a scheme and host".into()),
+        (Some((_, rest)), false) => route(rest.split_once('/').map_or("", |(_, path)| path)),
+        (None, false) => route(base_url),
+    };
+    let instance = settings.parsed("instanceId", "at most 64 letters, digits, - and _", |text| {
+        let is_name = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        (is_name && (1..=64).contains(&text.len())).then(|| format!("{text}."))
+    })?;
+    let tls = match (settings.text("tlsCert"), settings.text("tlsKey")) {
+        (Some(certificate), Some(key)) => Some((certificate.into(), key.into())),
+        (None, None) => None,
+        (Some(_), None) | (None, Some(_)) => return Err("--tlsCert and --tlsKey go together".into()),
+    };
+    Ok(Http {
+        host,
+        port: settings
+            .parsed("port", "0 to 65535", |text| units::count(text)?.try_into().ok())?
+            .unwrap_or(limits::PORT),
+        streamable_path: path("streamableHttpPath")?.unwrap_or("/mcp".into()),
+        sse_path: path("ssePath")?.unwrap_or("/sse".into()),
+        message_path: path("messagePath")?.unwrap_or("/message".into()),
+        endpoint_prefix,
+        health_paths: settings.list("healthEndpoint").unwrap_or_default().iter().map(|path| route(path)).collect(),
+        ready_path: path("readyEndpoint")?,
+        metrics_path: path("metricsEndpoint")?,
+        json_response: settings.is_on("jsonResponse")?,
+        keep_alive: Some(settings.time("keepAlive")?.unwrap_or(limits::KEEP_ALIVE)).filter(|time| !time.is_zero()),
+        response_headers: remote::header_lines(headers),
+        session_prefix: instance.unwrap_or_default(),
+        tls,
+    })
+}

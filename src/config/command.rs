@@ -1,0 +1,97 @@
+//! How a child is run: directly where a command is plain words, and by the shell only where it needs one.
+
+use super::cli::{Environment, VARIABLE_PREFIX};
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+pub const SHELL: &str = "/bin/sh";
+const SHELL_WORDS: [&str; 14] =
+    [".", ":", "!", "cd", "command", "eval", "exec", "exit", "export", "set", "source", "trap", "ulimit", "umask"];
+
+pub struct Words {
+    pub argv: Vec<String>,
+    /// In order. `None` removes the variable.
+    pub variables: Vec<(String, Option<String>)>,
+}
+
+impl From<Vec<String>> for Words {
+    fn from(argv: Vec<String>) -> Self {
+        Self { argv, variables: Vec::new() }
+    }
+}
+
+#[derive(PartialEq)]
+pub struct Launch {
+    pub argv: Vec<CString>,
+    /// Every `NAME=value` that the child gets.
+    pub environment: Vec<CString>,
+    pub directory: Option<CString>,
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn has_shell_syntax(line: &str) -> bool {
+    let (mut quote, mut characters) = (None, line.chars());
+    while let Some(character) = characters.next() {
+        match (quote, character) {
+            (Some(open), _) if character == open => quote = None,
+            (Some('\''), _) => {}
+            (_, '\\') => drop(characters.next()),
+            (_, '$' | '`') => return true,
+            (None, '\'' | '"') => quote = Some(character),
+            (None, '|' | '&' | ';' | '<' | '>' | '(' | ')' | '*' | '?' | '[' | '{' | '~' | '#' | '\n') => return true,
+            (Some(_) | None, _) => {}
+        }
+    }
+    false
+}
+
+pub fn split(line: &str) -> Words {
+    let through_shell = || vec![SHELL.into(), "-c".into(), line.to_owned()].into();
+    let Some(words) = shlex::split(line.trim()).filter(|_| !has_shell_syntax(line.trim())) else {
+        return through_shell();
+    };
+    let assignment = |word: &String| {
+        let (name, value) = word.split_once('=').filter(|(name, _)| is_variable_name(name))?;
+        Some((name.to_owned(), Some(value.to_owned())))
+    };
+    let variables: Vec<_> = words.iter().map_while(assignment).collect();
+    let argv = &words[variables.len()..];
+    let argv = if argv.first().is_some_and(|word| word == "exec") { &argv[1..] } else { argv };
+    if argv.first().is_some_and(|word| SHELL_WORDS.contains(&word.as_str()) || word.starts_with('-')) {
+        return through_shell();
+    }
+    Words { argv: argv.to_vec(), variables }
+}
+
+impl Launch {
+    pub fn new(words: Words, inherited: &Environment, directory: Option<&Path>) -> Result<Self, String> {
+        if words.argv.first().is_none_or(String::is_empty) {
+            return Err("the server's command is empty".into());
+        }
+        let mut environment = inherited.clone();
+        environment.retain(|name, _| !name.as_bytes().starts_with(VARIABLE_PREFIX.as_bytes()));
+        for (name, value) in words.variables {
+            match value {
+                Some(value) => environment.insert(name.into(), value.into()),
+                None => environment.remove(OsStr::new(&name)),
+            };
+        }
+        let terminated =
+            |bytes: Vec<u8>| CString::new(bytes).map_err(|_| "the command or a variable holds a NUL".to_owned());
+        let entries = environment.iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
+        Ok(Self {
+            argv: words.argv.into_iter().map(|word| terminated(word.into())).collect::<Result<_, _>>()?,
+            environment: entries.map(terminated).collect::<Result<_, _>>()?,
+            directory: directory.map(|path| terminated(path.as_os_str().as_bytes().into())).transpose()?,
+        })
+    }
+
+    pub fn program(&self) -> std::borrow::Cow<'_, str> {
+        self.argv[0].to_string_lossy()
+    }
+}

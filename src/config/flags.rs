@@ -1,0 +1,159 @@
+//! Every flag, for the parser, the help, the man page and the shell completions.
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Takes {
+    Nothing,
+    One(&'static str),
+    Many(&'static str),
+}
+
+pub struct Flag {
+    pub name: &'static str,
+    pub takes: Takes,
+    pub help: &'static str,
+}
+
+const fn switch(name: &'static str, help: &'static str) -> Flag {
+    Flag { name, takes: Takes::Nothing, help }
+}
+
+const fn one(name: &'static str, value: &'static str, help: &'static str) -> Flag {
+    Flag { name, takes: Takes::One(value), help }
+}
+
+const fn many(name: &'static str, value: &'static str, help: &'static str) -> Flag {
+    Flag { name, takes: Takes::Many(value), help }
+}
+
+pub const ABOUT: &str = "Puts a stdio MCP server on the network, or a remote one on stdio";
+
+pub const EXAMPLES: &str = r#"  Try it:
+    tidegate --demo --outputTransport streamableHttp
+  Serve a stdio server at http://localhost:8080/mcp:
+    tidegate --stdio "npx -y @modelcontextprotocol/server-everything" --outputTransport streamableHttp --port 8080
+  Give an exact argv, a session for each client, and demand a token:
+    tidegate --outputTransport all --stateful --authTokenFile tokens.txt -- python3 server.py --verbose
+  Reach a remote server from a desktop client:
+    tidegate --streamableHttp https://example.com/mcp --oauth2Bearer "$TOKEN"
+  Serve every entry of an mcpServers file at /NAME/mcp:
+    tidegate --config mcp.json"#;
+
+pub const NOTES: &str =
+    "Every flag also has a kebab-case spelling (--max-children) and a variable (TIDEGATE_MAX_CHILDREN).
+A TIME is milliseconds or has a unit (30s, 5m, 1h). A SIZE is bytes or has a unit (16MiB).";
+
+pub const SECTIONS: &[(&str, &[Flag])] = &[
+    (
+        "Server (give one, or -- PROGRAM ARG...)",
+        &[
+            one("stdio", "COMMAND", "Run this command as the server"),
+            one("streamableHttp", "URL", "Use a remote Streamable HTTP server"),
+            one("sse", "URL", "Use a remote HTTP+SSE server"),
+            one("config", "FILE", "Serve each entry of an mcpServers file; SIGHUP reloads it"),
+            switch("demo", "Run the built-in demo server"),
+        ],
+    ),
+    (
+        "Listening",
+        &[
+            one(
+                "outputTransport",
+                "NAME",
+                "stdio, sse, ws, streamableHttp or all [sse; stdio for a remote; all for --config]",
+            ),
+            one("port", "N", "Port; 0 picks a free one [8000]"),
+            one("host", "ADDRESS", "Address to listen on [every interface]"),
+            one("streamableHttpPath", "PATH", "Path of Streamable HTTP [/mcp]"),
+            one("ssePath", "PATH", "Path of the SSE stream [/sse]"),
+            one("messagePath", "PATH", "Path of SSE messages and of WebSocket [/message]"),
+            one("baseUrl", "URL", "Public URL, whose path prefixes the SSE endpoint event"),
+            switch("absoluteEndpoint", "Send the whole of --baseUrl in the endpoint event"),
+            switch("jsonResponse", "Answer every POST with plain JSON"),
+            one("keepAlive", "TIME", "Time between comments or pings on a quiet stream; 0 for none [15s]"),
+            many("header", "NAME:VALUE", "Header for requests to a remote, or else for responses"),
+        ],
+    ),
+    (
+        "Children",
+        &[
+            switch("stateful", "Keep sessions, each with its own child"),
+            switch("shared", "Serve all clients from one child"),
+            one("spares", "N", "Keep this many children started ahead of need [0]"),
+            switch("restart", "Restart a shared child that exits; --no-restart exits with it [on]"),
+            one("protocolVersion", "VERSION", "Revision for a stateless client that names none [2024-11-05]"),
+            switch("declareRoots", "Declare roots in handshakes that the gateway composes"),
+            many("headerToEnv", "HEADER=VARIABLE", "Pass a request header to the child as a variable"),
+            one("killTimeout", "TIME", "Time from closing a child's stdin to killing its tree [5s]"),
+            switch("keepDaemons", "Let descendants that left a child's session outlive it"),
+        ],
+    ),
+    (
+        "Limits",
+        &[
+            one("maxMemory", "SIZE", "Memory for the gateway's own buffers and records [96MiB]"),
+            one("maxMessage", "SIZE", "Largest message [a third of --maxMemory]"),
+            one("maxChildren", "N", "Children, or conversations with remotes, at once [256]"),
+            one("maxChildMemory", "SIZE", "Resident memory of all children [80% of the container's limit]"),
+            one("maxSessions", "N", "Sessions at once [10000]"),
+            one("maxConnections", "N", "Client connections at once [from the file limit]"),
+            one("queueTimeout", "TIME", "Longest wait for a child, a session or memory [30s]"),
+            one("sessionTimeout", "TIME", "Idle time that ends a session [30m]"),
+            one("requestTimeout", "TIME", "Time without progress that fails a call; 0 for none [1h]"),
+            one("questionTimeout", "TIME", "Time that a client has to answer a server [10m]"),
+        ],
+    ),
+    (
+        "Access",
+        &[
+            many("authToken", "TOKEN", "Demand this token as Authorization: Bearer or X-API-Key"),
+            one("authTokenFile", "FILE", "Demand one of these tokens, one a line"),
+            many("cors", "ORIGIN", "Allow web origins, exact or /regex/; alone it allows all"),
+            many("allowedHosts", "HOST", "Refuse requests for any other Host"),
+            many("allowTools", "PATTERN", "Offer only tools that match (* and ?)"),
+            many("denyTools", "PATTERN", "Hide and refuse tools that match"),
+            one("tlsCert", "FILE", "Listen with TLS, with this PEM certificate chain"),
+            one("tlsKey", "FILE", "The PEM private key of --tlsCert"),
+        ],
+    ),
+    (
+        "Remotes",
+        &[
+            one("oauth2Bearer", "TOKEN", "Send Authorization: Bearer TOKEN to the remote"),
+            one("headerFile", "FILE", "Headers for the remote, one a line, read again after a 401"),
+            one("caFile", "FILE", "Trust these PEM certificates too, as SSL_CERT_FILE does"),
+        ],
+    ),
+    (
+        "Operations",
+        &[
+            many("healthEndpoint", "PATH", "Answer ok here for as long as the gateway runs"),
+            one("readyEndpoint", "PATH", "Answer 503 here while draining or while a server cannot start"),
+            one("metricsEndpoint", "PATH", "Serve Prometheus metrics here"),
+            one("logLevel", "LEVEL", "debug, info or none [info]"),
+            one("logFormat", "FORMAT", "text or json [text]"),
+            one("instanceId", "ID", "Prefix session ids with ID, for a load balancer to route by"),
+            one(
+                "drainTimeout",
+                "TIME",
+                "Time that open calls get at shutdown [2s; 10s at the end of a bridge's stdin]",
+            ),
+            switch("exitWithParent", "Shut down when the process that started the gateway ends"),
+            switch("check", "Start each server once, report on it, and exit"),
+            switch("help", "Print this help"),
+            switch("version", "Print the version"),
+        ],
+    ),
+];
+
+pub fn all() -> impl Iterator<Item = &'static Flag> {
+    SECTIONS.iter().flat_map(|(_, flags)| *flags)
+}
+
+impl Flag {
+    pub fn kebab_name(&self) -> String {
+        self.name
+            .chars()
+            .flat_map(|c| c.is_uppercase().then_some('-').into_iter().chain([c.to_ascii_lowercase()]))
+            .collect()
+    }
+}

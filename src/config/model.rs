@@ -1,0 +1,118 @@
+//! The validated configuration. It never changes: a reload makes a new one.
+
+use super::access::Access;
+use super::cli::Settings;
+use super::command::Launch;
+use super::remote::RemoteConfig;
+use crate::mcp::tools::ToolFilter;
+use crate::mcp::version::Version;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Output {
+    Stdio,
+    Sse,
+    WebSocket,
+    Streamable,
+    All,
+}
+
+impl Output {
+    pub fn serves(self, transport: Self) -> bool {
+        self == transport || self == Self::All
+    }
+}
+
+#[derive(PartialEq)]
+pub enum Source {
+    Command(Launch),
+    Remote(Rc<RemoteConfig>),
+}
+
+/// The settings that an entry of the servers file may override.
+#[derive(Clone, PartialEq)]
+pub struct Policy {
+    pub stateful: bool,
+    pub shared: bool,
+    pub spares: usize,
+    pub declare_roots: bool,
+    pub protocol_version: Version,
+    pub session_timeout: Duration,
+    pub request_timeout: Option<Duration>,
+    pub question_timeout: Duration,
+    pub tools: ToolFilter,
+}
+
+#[derive(PartialEq)]
+pub struct ServerConfig {
+    pub name: String,
+    pub source: Source,
+    pub policy: Policy,
+}
+
+impl ServerConfig {
+    pub fn is_remote(&self) -> bool {
+        matches!(self.source, Source::Remote(_))
+    }
+}
+
+pub struct Limits {
+    pub memory: usize,
+    pub message: usize,
+    pub children: usize,
+    pub child_memory: u64,
+    pub sessions: usize,
+    pub connections: Option<usize>,
+    pub queue_timeout: Duration,
+    pub kill_timeout: Duration,
+    pub drain_timeout: Option<Duration>,
+}
+
+pub struct Http {
+    pub host: Option<IpAddr>,
+    pub port: u16,
+    pub streamable_path: String,
+    pub sse_path: String,
+    pub message_path: String,
+    /// What the SSE endpoint event puts before the message path.
+    pub endpoint_prefix: String,
+    pub health_paths: Vec<String>,
+    pub ready_path: Option<String>,
+    pub metrics_path: Option<String>,
+    pub json_response: bool,
+    pub keep_alive: Option<Duration>,
+    /// Whole header lines for every response.
+    pub response_headers: String,
+    /// What every session id starts with.
+    pub session_prefix: String,
+    /// The certificate chain and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+}
+
+pub struct Config {
+    pub servers: Vec<Rc<ServerConfig>>,
+    /// Servers from a file are routed by name, and start on first use.
+    pub is_from_file: bool,
+    pub is_demo: bool,
+    pub output: Output,
+    pub http: Http,
+    pub access: Access,
+    pub limits: Limits,
+    pub ca_files: Vec<PathBuf>,
+    pub restart: bool,
+    pub keep_daemons: bool,
+    pub exit_with_parent: bool,
+    pub check: bool,
+    pub warnings: Vec<String>,
+    /// What this was built from, for a reload.
+    pub settings: Settings,
+}
+
+impl Config {
+    pub fn has_tls_remote(&self) -> bool {
+        self.servers.iter().any(|server| matches!(&server.source, Source::Remote(remote) if remote.origin.is_tls))
+    }
+}
