@@ -1,0 +1,136 @@
+//! What fronts and backs say to the hub, and what it tells them to do. They never meet each other.
+
+use crate::base::arena::keys;
+use crate::base::message::Message;
+use crate::config::access::TokenDigest;
+use crate::config::model::ServerConfig;
+use crate::mcp::headers::ParamHeaders;
+use crate::mcp::names::{EventId, Secret, SessionName, Visitor};
+use crate::mcp::version::Version;
+use crate::rpc::fault::Fault;
+use std::ffi::CString;
+use std::rc::Rc;
+
+keys!(ConnId, ServerId, SessionId, StreamId, CallId, LinkId, QuestionId);
+
+/// The `NAME=value` entries that `--headerToEnv` took from a request, if any.
+pub type Variables = Option<Rc<[CString]>>;
+
+/// Sessions, questions and parked calls belong to the caller that they began with.
+#[derive(Clone, Default, PartialEq)]
+pub struct Caller {
+    pub token: TokenDigest,
+    pub variables: Variables,
+}
+
+impl Caller {
+    pub fn heap_bytes(&self) -> usize {
+        self.variables.iter().flat_map(|all| all.iter()).map(|entry| entry.count_bytes() + 32).sum()
+    }
+}
+
+/// What the transport knows about where a message came from.
+pub struct Sender {
+    pub server: ServerId,
+    pub caller: Caller,
+    pub session: Option<SessionId>,
+    pub visitor: Option<Visitor>,
+    pub version: Option<Version>,
+    /// Present for a modern request over HTTP, whose parameters must agree with them.
+    pub param_headers: Option<ParamHeaders>,
+}
+
+impl Sender {
+    pub fn new(server: ServerId, caller: Caller) -> Self {
+        Self { server, caller, session: None, visitor: None, version: None, param_headers: None }
+    }
+}
+
+/// How a response can carry messages.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Carrier {
+    /// One JSON body.
+    Json(ConnId),
+    Events(ConnId),
+    /// The connection of a session, which outlives the exchange.
+    Channel(ConnId),
+}
+
+pub enum Order {
+    /// A channel's session has been admitted.
+    Opened(Secret),
+    /// The response must carry this session id.
+    Identify(SessionName),
+    /// The call will not be refused any more, so its response may begin.
+    Accepted,
+    Send(Delivery),
+    /// The stream, or the channel, ends with nothing more to say.
+    Finish,
+    /// A channel's session was not admitted.
+    Refuse(Fault),
+}
+
+pub struct Delivery {
+    pub message: Message,
+    pub event: Option<EventId>,
+    /// For a response that has not begun.
+    pub status: u16,
+    pub is_last: bool,
+}
+
+/// What a message is to an HTTP back.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// It goes without a session, and may be given one.
+    Handshake(u64),
+    /// Later messages wait until the server has taken this one.
+    Initialized,
+    Request(u64),
+    Notice,
+}
+
+pub struct Post {
+    pub purpose: Purpose,
+    /// Whole lines: the protocol version and what a modern request mirrors.
+    pub headers: String,
+}
+
+pub enum Command {
+    Start(Rc<ServerConfig>, Variables),
+    /// The `Post` is there for remotes only.
+    Send(Message, Option<Post>),
+    /// A request that a remote is working on is no longer awaited.
+    Abandon,
+    Measure,
+    Stop,
+}
+
+pub enum Action {
+    Front(ConnId, Order),
+    Back(LinkId, Command),
+    /// A line of `--check`.
+    Report(String),
+    Exit(u8),
+}
+
+/// How a back ended.
+pub struct Ending {
+    pub description: String,
+    /// The code that the gateway exits with, if it exits because of this.
+    pub code: u8,
+}
+
+/// Whether a child takes what is written to it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flow {
+    Clear,
+    Behind,
+    Stalled,
+}
+
+/// Why a request to a remote has no reply.
+pub struct Failure {
+    /// The HTTP status, if it got that far.
+    pub status: Option<u16>,
+    pub description: String,
+}
