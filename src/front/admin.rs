@@ -1,0 +1,45 @@
+//! The routes that involve no server: health, readiness, metrics and CORS preflight.
+
+use super::Context;
+use super::http::Served;
+use super::responder::Responder;
+use crate::config::access::Cors;
+use compact_str::CompactString;
+
+const METHODS: &str = "GET,HEAD,PUT,PATCH,POST,DELETE";
+const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+
+pub enum Page {
+    Health,
+    Readiness,
+    Metrics,
+    /// With the headers that a preflight asks about.
+    Options(CompactString),
+}
+
+pub fn serve(context: &mut Context, responder: &Responder, page: &Page) -> Served {
+    match page {
+        Page::Health => responder.text(context, 200, "text/html; charset=utf-8", "ok"),
+        Page::Readiness => match context.hub.handle_readiness_probe() {
+            None => responder.text(context, 200, PLAIN_TEXT, "ok"),
+            Some(reason) => responder.text(context, 503, PLAIN_TEXT, reason),
+        },
+        Page::Metrics => Served::Metrics,
+        Page::Options(_) if matches!(context.hub.config.access.cors, Cors::Off) => {
+            responder.begin(context, 200);
+            context.outbox.push("Allow: GET,HEAD,POST,DELETE,OPTIONS\r\nContent-Length: 0\r\n\r\n");
+            Served::Answered
+        }
+        Page::Options(asked) => {
+            responder.begin(context, 204);
+            context.outbox.push_format(format_args!("Access-Control-Allow-Methods: {METHODS}\r\n"));
+            if !asked.is_empty() {
+                context.outbox.push_format(format_args!(
+                    "Access-Control-Allow-Headers: {asked}\r\nVary: Access-Control-Request-Headers\r\n"
+                ));
+            }
+            context.outbox.push("\r\n");
+            Served::Answered
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! One HTTP/1.1 connection: a head, a body, a response, and then the next.
+
+use super::request::{Accepted, Refusal, Request};
+use super::responder::Responder;
+use super::response::Response;
+use super::router::Route;
+use super::websocket::WebSocket;
+use super::{Appetite, Context, admin, sse, streamable};
+use crate::base::Time;
+use crate::base::text::Frame;
+use crate::codec::body::Body;
+use crate::codec::http_head;
+use crate::hub::ports::{Order, StreamId};
+use crate::limits;
+use crate::rpc::fault::Fault;
+
+enum Phase {
+    Idle,
+    Head,
+    Body(Box<Upload>),
+    /// The small body of a request that has been answered already.
+    Skipping(Body),
+    Responding(Response),
+    Metrics,
+    Closing,
+}
+
+struct Upload {
+    request: Request,
+    body: Body,
+}
+
+/// What a route has done with a request.
+pub(super) enum Served {
+    Answered,
+    Pending(Response),
+    Metrics,
+}
+
+pub struct Http {
+    phase: Phase,
+    responder: Responder,
+    pub deadline: Option<Time>,
+}
+
+impl Http {
+    pub fn new(now: Time) -> Self {
+        Self { phase: Phase::Idle, responder: Responder::default(), deadline: Some(now + limits::IDLE_CONNECTION) }
+    }
+
+    pub(super) fn appetite(&self) -> Appetite {
+        match &self.phase {
+            Phase::Idle => Appetite::Idle,
+            Phase::Head | Phase::Skipping(_) => Appetite::Reading(0),
+            Phase::Body(upload) => Appetite::Reading(upload.body.announced()),
+            Phase::Responding(_) => Appetite::Responding,
+            Phase::Metrics => Appetite::Metrics,
+            Phase::Closing => Appetite::Closing,
+        }
+    }
+
+    pub(super) fn stream(&self) -> Option<StreamId> {
+        if let Phase::Responding(response) = &self.phase { response.stream } else { None }
+    }
+
+    /// Returns the WebSocket that the connection has become, if it has.
+    pub(super) fn handle_input(&mut self, context: &mut Context, input: &mut &[u8]) -> Option<Box<WebSocket>> {
+        match std::mem::replace(&mut self.phase, Phase::Closing) {
+            phase @ (Phase::Idle | Phase::Head) => match http_head::decode(context.inbox, input) {
+                Ok(Some(head)) => return self.handle_head(context, &head, input),
+                Ok(None) if context.inbox.is_empty() => self.phase = phase,
+                Ok(None) => {
+                    if matches!(phase, Phase::Idle) {
+                        (self.responder, self.deadline) =
+                            (Responder::default(), Some(context.hub.now + limits::HEAD_TIMEOUT));
+                    }
+                    self.phase = Phase::Head;
+                }
+                Err(_) => self.refuse_and_close(
+                    context,
+                    &Fault::http(431, format!("The head is larger than {} bytes", limits::HEAD_BYTES)),
+                ),
+            },
+            Phase::Body(mut upload) => match self.read_body(context, &mut upload.body, input) {
+                Ok(Some(body)) => self.serve(context, upload.request, body),
+                Ok(None) => self.phase = Phase::Body(upload),
+                Err(fault) => self.refuse_and_close(context, &fault),
+            },
+            Phase::Skipping(body) => self.skip(context, body, input),
+            phase @ (Phase::Responding(_) | Phase::Metrics | Phase::Closing) => self.phase = phase,
+        }
+        None
+    }
+
+    fn handle_head(&mut self, context: &mut Context, head: &[u8], input: &mut &[u8]) -> Option<Box<WebSocket>> {
+        self.deadline = Some(context.hub.now + limits::BODY_TIMEOUT);
+        let Accepted { request, mut body, expects_continue } = match Request::parse(context, head, &mut self.responder)
+        {
+            Ok(accepted) => accepted,
+            Err(Refusal { fault, unread }) => {
+                self.responder.keeps_alive &= unread.is_some();
+                self.responder.fault(context, &fault, None);
+                match unread {
+                    Some(body) => self.skip(context, body, input),
+                    None => self.finish(context),
+                }
+                return None;
+            }
+        };
+        if let Route::WebSocket(server, upgrade) = request.route {
+            let opened =
+                WebSocket::open(context, server, request.caller, *upgrade, std::mem::take(&mut self.responder));
+            return opened.map_err(|fault| self.refuse_and_close(context, &fault)).ok();
+        }
+        match self.read_body(context, &mut body, input) {
+            Ok(Some(content)) => self.serve(context, request, content),
+            Ok(None) => {
+                if expects_continue {
+                    context.outbox.push("HTTP/1.1 100 Continue\r\n\r\n");
+                }
+                self.phase = Phase::Body(Box::new(Upload { request, body }));
+            }
+            Err(fault) => self.refuse_and_close(context, &fault),
+        }
+        None
+    }
+
+    fn read_body<'a>(
+        &mut self,
+        context: &mut Context,
+        body: &mut Body,
+        input: &mut &'a [u8],
+    ) -> Result<Option<Frame<'a>>, Fault> {
+        loop {
+            let part = body.decode(input).map_err(|_| Fault::http(400, "The chunked body is malformed"))?;
+            let limit = context.inbox.max_message();
+            if body.announced().saturating_add((context.inbox.len() + part.len()) as u64) > limit as u64 {
+                return Err(Fault::too_large(413, "The request", limit));
+            }
+            if body.is_done() {
+                return Ok(Some(context.inbox.finish(part)));
+            }
+            context.inbox.push(part);
+            // Bytes buy time, so a slow upload can finish and a trickle cannot go on for ever.
+            let bought = Time::from_secs_f32(part.len() as f32 / limits::BODY_BYTES_A_SECOND as f32);
+            self.deadline =
+                self.deadline.map(|deadline| (deadline + bought).min(context.hub.now + limits::BODY_TIMEOUT));
+            if input.is_empty() {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn skip(&mut self, context: &mut Context, mut body: Body, input: &mut &[u8]) {
+        body.decode(input).ok();
+        if body.is_done() { self.finish(context) } else { self.phase = Phase::Skipping(body) }
+    }
+
+    fn serve(&mut self, context: &mut Context, request: Request, body: Frame) {
+        let responder = &mut self.responder;
+        let served = match request.route {
+            Route::Streamable(server, headers) => {
+                streamable::serve(context, responder, server, request.caller, headers, body)
+            }
+            Route::SseStream(server, mount) => sse::open(context, server, request.caller, &mount),
+            Route::SseMessage(server, query) => sse::post(context, responder, server, request.caller, &query, body),
+            Route::Admin(page) => Ok(admin::serve(context, responder, &page)),
+            Route::WebSocket(..) => Ok(Served::Answered),
+        };
+        match served.unwrap_or_else(|fault| responder.fault(context, &fault, None)) {
+            Served::Answered => self.finish(context),
+            Served::Metrics => self.phase = Phase::Metrics,
+            Served::Pending(mut response) => {
+                self.deadline = response.start(context, &mut self.responder);
+                self.phase = Phase::Responding(response);
+            }
+        }
+    }
+
+    pub fn send_metrics(&mut self, context: &mut Context, page: &str) {
+        self.responder.text(context, 200, "text/plain; version=0.0.4; charset=utf-8", page);
+        self.finish(context);
+    }
+
+    fn finish(&mut self, context: &Context) {
+        let stays_open = self.responder.stays_open(context);
+        self.phase = if stays_open { Phase::Idle } else { Phase::Closing };
+        self.deadline = stays_open.then_some(context.hub.now + limits::IDLE_CONNECTION);
+        self.responder = Responder::default();
+    }
+
+    pub(super) fn refuse_and_close(&mut self, context: &mut Context, fault: &Fault) {
+        context.inbox.take();
+        self.responder.keeps_alive = false;
+        // A request whose body is being skipped has had its response.
+        if !matches!(self.phase, Phase::Skipping(_)) {
+            self.responder.fault(context, fault, None);
+        }
+        self.finish(context);
+    }
+
+    pub(super) fn handle_order(&mut self, context: &mut Context, order: Order) {
+        if let Phase::Responding(response) = &mut self.phase
+            && response.handle_order(context, &mut self.responder, order, &mut self.deadline)
+        {
+            self.finish(context);
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, context: &mut Context) {
+        match &mut self.phase {
+            Phase::Head | Phase::Body(_) | Phase::Skipping(_) => {
+                self.refuse_and_close(context, &Fault::http(408, "The request came too slowly"))
+            }
+            Phase::Responding(response) => self.deadline = response.keep_alive(context, &mut self.responder),
+            Phase::Idle | Phase::Metrics | Phase::Closing => (self.phase, self.deadline) = (Phase::Closing, None),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Writes response heads, and responses that are complete at once.
+
+use super::Context;
+use super::http::Served;
+use crate::base::budget::Pool;
+use crate::base::message::Message;
+use crate::config::access::Cors;
+use crate::mcp::names::SessionName;
+use crate::rpc::fault::Fault;
+
+/// What the request decided about its response.
+#[derive(Default)]
+pub struct Responder {
+    pub is_http_1_1: bool,
+    pub keeps_alive: bool,
+    is_head: bool,
+    pub allowed_origin: Option<Box<str>>,
+    pub session: Option<SessionName>,
+}
+
+/// The status line, and the headers that this status always has.
+fn status_lines(status: u16) -> &'static str {
+    match status {
+        101 => "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n",
+        200 => "HTTP/1.1 200 OK\r\n",
+        202 => "HTTP/1.1 202 Accepted\r\n",
+        204 => "HTTP/1.1 204 No Content\r\n",
+        400 => "HTTP/1.1 400 Bad Request\r\n",
+        401 => "HTTP/1.1 401 Unauthorized\r\nWWW-Authenticate: Bearer realm=\"tidegate\"\r\n",
+        403 => "HTTP/1.1 403 Forbidden\r\n",
+        404 => "HTTP/1.1 404 Not Found\r\n",
+        405 => "HTTP/1.1 405 Method Not Allowed\r\n",
+        406 => "HTTP/1.1 406 Not Acceptable\r\n",
+        408 => "HTTP/1.1 408 Request Timeout\r\n",
+        410 => "HTTP/1.1 410 Gone\r\n",
+        413 => "HTTP/1.1 413 Content Too Large\r\n",
+        415 => "HTTP/1.1 415 Unsupported Media Type\r\n",
+        426 => "HTTP/1.1 426 Upgrade Required\r\nSec-WebSocket-Version: 13\r\n",
+        431 => "HTTP/1.1 431 Request Header Fields Too Large\r\n",
+        503 => "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n",
+        _ => "HTTP/1.1 500 Internal Server Error\r\n",
+    }
+}
+
+impl Responder {
+    pub fn new(is_http_1_1: bool, keeps_alive: bool, is_head: bool) -> Self {
+        Self { is_http_1_1, keeps_alive, is_head, allowed_origin: None, session: None }
+    }
+
+    pub fn stays_open(&self, context: &Context) -> bool {
+        self.keeps_alive && !context.hub.is_draining()
+    }
+
+    /// Writes the headers that every response has. The caller ends the head.
+    pub fn begin(&self, context: &mut Context, status: u16) {
+        let stays_open = self.stays_open(context);
+        let (outbox, config) = (&mut *context.outbox, &context.hub.config);
+        outbox.reserve(512);
+        for part in [status_lines(status), "Date: ", context.date, "\r\n", &config.http.response_headers] {
+            outbox.push(part);
+        }
+        match (stays_open, self.is_http_1_1) {
+            _ if status == 101 => {}
+            (false, _) => outbox.push("Connection: close\r\n"),
+            (true, false) => outbox.push("Connection: keep-alive\r\n"),
+            (true, true) => {}
+        }
+        let allowed = match &config.access.cors {
+            Cors::Off => None,
+            Cors::Any => Some("*"),
+            Cors::Listed { .. } => {
+                outbox.push("Vary: Origin\r\n");
+                self.allowed_origin.as_deref()
+            }
+        };
+        if let Some(origin) = allowed {
+            outbox.push_format(format_args!(
+                "Access-Control-Allow-Origin: {origin}\r\nAccess-Control-Expose-Headers: Mcp-Session-Id\r\n"
+            ));
+        }
+        if let Some(session) = self.session {
+            outbox.push_format(format_args!("Mcp-Session-Id: {}{session}\r\n", config.http.session_prefix));
+        }
+    }
+
+    /// Ends a head, for a body of this type and length.
+    pub fn announce(context: &mut Context, content_type: &str, length: usize) {
+        ["Content-Type: ", content_type, "\r\nContent-Length: "].into_iter().for_each(|part| context.outbox.push(part));
+        context.outbox.push_number(length);
+        context.outbox.push("\r\n\r\n");
+    }
+
+    pub fn empty(&self, context: &mut Context, status: u16) -> Served {
+        self.begin(context, status);
+        context.outbox.push(if status == 204 { "\r\n" } else { "Content-Length: 0\r\n\r\n" });
+        Served::Answered
+    }
+
+    pub fn text(&self, context: &mut Context, status: u16, content_type: &str, body: &str) -> Served {
+        self.begin(context, status);
+        Self::announce(context, content_type, body.len());
+        context.outbox.push(if self.is_head { "" } else { body });
+        Served::Answered
+    }
+
+    pub fn json(&self, context: &mut Context, status: u16, body: &Message) -> Served {
+        self.begin(context, status);
+        self.end_with_json(context, body)
+    }
+
+    fn end_with_json(&self, context: &mut Context, body: &Message) -> Served {
+        Self::announce(context, "application/json", body.len());
+        if !self.is_head {
+            context.outbox.push_message(body);
+        }
+        Served::Answered
+    }
+
+    pub fn fault(&self, context: &mut Context, fault: &Fault, id: Option<&str>) -> Served {
+        log::debug!("Refusing a request with {}: {}", fault.status, fault.message);
+        self.json(context, fault.status, &fault.response(id, &context.hub.budget, Pool::Reply))
+    }
+
+    pub fn method_not_allowed(&self, context: &mut Context, allowed: &str) -> Served {
+        self.begin(context, 405);
+        context.outbox.push_format(format_args!("Allow: {allowed}\r\n"));
+        self.end_with_json(
+            context,
+            &Fault::http(405, "Method not allowed.").response(None, &context.hub.budget, Pool::Reply),
+        )
+    }
+}

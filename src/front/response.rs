@@ -1,0 +1,198 @@
+//! A response that waits for the hub: one JSON body, or an event stream.
+//! Its head is held back for as long as the status may still change.
+
+use super::Context;
+use super::responder::Responder;
+use crate::base::Time;
+use crate::base::outbox::{self, Outbox};
+use crate::hub::Exchange;
+use crate::hub::ports::{Delivery, Order, StreamId};
+use crate::limits;
+use crate::mcp::names::EventId;
+use compact_str::{CompactString, ToCompactString};
+
+const STREAM_HEADERS: &str = "Cache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n";
+const COMMENT: &str = ": keepalive\n\n";
+
+#[derive(PartialEq)]
+pub enum Form {
+    Json,
+    Events,
+    /// JSON if the reply is the first message, as a modern client expects.
+    Either,
+    /// A GET, whose events begin at once.
+    Standing,
+    /// The stream of legacy SSE, with the path that its endpoint event names.
+    Channel(Box<str>),
+}
+
+pub struct Response {
+    pub stream: Option<StreamId>,
+    form: Form,
+    priming: Option<EventId>,
+    /// Whether the status is settled once the call is under way. A modern reply's depends on its error code.
+    is_eager: bool,
+    has_begun: bool,
+}
+
+/// The parts of an event around its data.
+struct Framed {
+    id: Option<CompactString>,
+    data_len: usize,
+    needs_escapes: bool,
+}
+
+impl Framed {
+    fn new(delivery: &Delivery) -> Self {
+        let data_len = outbox::escaped_len(&delivery.message);
+        Self {
+            id: delivery.event.map(|id| id.to_compact_string()),
+            data_len,
+            needs_escapes: data_len != delivery.message.len(),
+        }
+    }
+
+    fn opening(&self) -> [&str; 3] {
+        self.id.as_ref().map_or(["event: message\ndata: ", "", ""], |id| ["event: message\nid: ", id, "\ndata: "])
+    }
+
+    fn len(&self) -> usize {
+        self.opening().map(str::len).iter().sum::<usize>() + self.data_len + 2
+    }
+
+    fn push(&self, outbox: &mut Outbox, delivery: &Delivery) {
+        self.opening().into_iter().for_each(|part| outbox.push(part));
+        if self.needs_escapes {
+            outbox.push_escaped(&delivery.message)
+        } else {
+            outbox.push_message(&delivery.message)
+        }
+        outbox.push("\n\n");
+    }
+}
+
+/// HTTP/1.0, which nginx speaks by default, has no chunks: there the stream ends with the connection.
+fn push_chunk(outbox: &mut Outbox, responder: &Responder, len: usize, push: impl FnOnce(&mut Outbox)) {
+    if responder.is_http_1_1 {
+        outbox.push_format(format_args!("{len:x}\r\n"));
+    }
+    push(outbox);
+    if responder.is_http_1_1 {
+        outbox.push("\r\n");
+    }
+}
+
+fn push_text(outbox: &mut Outbox, responder: &Responder, parts: &[&str]) {
+    push_chunk(outbox, responder, parts.iter().map(|part| part.len()).sum(), |outbox| {
+        parts.iter().for_each(|part| outbox.push(part))
+    });
+}
+
+fn next_comment(context: &Context) -> Option<Time> {
+    context.hub.config.http.keep_alive.map(|interval| context.hub.now + interval)
+}
+
+impl Response {
+    pub fn new(exchange: Option<Exchange>, form: Form, is_eager: bool) -> Self {
+        let (stream, priming) = exchange.map_or((None, None), |exchange| (Some(exchange.stream), exchange.priming));
+        Self { stream, form, priming, is_eager, has_begun: false }
+    }
+
+    /// Returns the response's first deadline.
+    pub fn start(&mut self, context: &mut Context, responder: &mut Responder) -> Option<Time> {
+        (self.form == Form::Standing).then(|| self.keep_alive(context, responder)).flatten()
+    }
+
+    /// Returns when to do it again.
+    pub fn keep_alive(&mut self, context: &mut Context, responder: &mut Responder) -> Option<Time> {
+        self.begin(context, responder);
+        // Behind output that has not left, a comment would prove nothing and only pile up.
+        if context.outbox.len() < limits::SMALL_READ_BYTES {
+            push_text(context.outbox, responder, &[COMMENT]);
+        }
+        next_comment(context)
+    }
+
+    fn begin(&mut self, context: &mut Context, responder: &mut Responder) {
+        if std::mem::replace(&mut self.has_begun, true) {
+            return;
+        }
+        responder.keeps_alive &= responder.is_http_1_1;
+        responder.begin(context, 200);
+        let framing = if responder.is_http_1_1 { "Transfer-Encoding: chunked\r\n" } else { "" };
+        [STREAM_HEADERS, "Content-Type: text/event-stream\r\n", framing, "\r\n"]
+            .into_iter()
+            .for_each(|part| context.outbox.push(part));
+        if let Some(id) = self.priming {
+            push_text(context.outbox, responder, &["id: ", &id.to_compact_string(), "\ndata: \n\n"]);
+        }
+    }
+
+    /// Returns whether the response is complete.
+    pub fn handle_order(
+        &mut self,
+        context: &mut Context,
+        responder: &mut Responder,
+        order: Order,
+        deadline: &mut Option<Time>,
+    ) -> bool {
+        match order {
+            Order::Identify(name) => responder.session = Some(name),
+            Order::Accepted if self.form == Form::Json || deadline.is_some() => {}
+            Order::Accepted => {
+                *deadline =
+                    if self.is_eager { Some(context.hub.now + limits::HEAD_DELAY) } else { next_comment(context) }
+            }
+            Order::Opened(secret) => {
+                self.begin(context, responder);
+                if let Form::Channel(path) = &self.form {
+                    let id = format!("{}{secret}", context.hub.config.http.session_prefix);
+                    push_text(
+                        context.outbox,
+                        responder,
+                        &["event: endpoint\ndata: ", path, "?sessionId=", &id, "\n\n"],
+                    );
+                }
+                *deadline = next_comment(context);
+            }
+            Order::Send(delivery) if delivery.is_last && !self.has_begun => {
+                self.send_whole(context, responder, &delivery);
+                return true;
+            }
+            Order::Send(delivery) => {
+                self.begin(context, responder);
+                let event = Framed::new(&delivery);
+                push_chunk(context.outbox, responder, event.len(), |outbox| event.push(outbox, &delivery));
+                *deadline = next_comment(context);
+                return delivery.is_last && self.end(context, responder);
+            }
+            Order::Finish => return self.end(context, responder),
+            Order::Refuse(fault) => {
+                responder.fault(context, &fault, None);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The reply came first, so head and body leave in one write.
+    fn send_whole(&self, context: &mut Context, responder: &Responder, delivery: &Delivery) {
+        if delivery.status != 200 || self.form != Form::Events {
+            responder.json(context, delivery.status, &delivery.message);
+            return;
+        }
+        let (event, priming) = (Framed::new(delivery), self.priming.map(|id| id.to_compact_string()));
+        let priming = priming.as_ref().map_or([""; 3], |id| ["id: ", id, "\ndata: \n\n"]);
+        responder.begin(context, 200);
+        context.outbox.push(STREAM_HEADERS);
+        Responder::announce(context, "text/event-stream", priming.map(str::len).iter().sum::<usize>() + event.len());
+        priming.into_iter().for_each(|part| context.outbox.push(part));
+        event.push(context.outbox, delivery);
+    }
+
+    fn end(&mut self, context: &mut Context, responder: &mut Responder) -> bool {
+        self.begin(context, responder);
+        push_text(context.outbox, responder, &[]);
+        true
+    }
+}

@@ -1,0 +1,80 @@
+//! Paths to routes. As in supergateway, letter case and one trailing slash do not matter.
+
+use super::admin::Page;
+use super::request::Head;
+use super::{streamable, websocket};
+use crate::codec::http_head;
+use crate::config::model::{Config, Output};
+use crate::hub::Hub;
+use crate::hub::ports::ServerId;
+use crate::rpc::fault::Fault;
+use compact_str::CompactString;
+use fluent_uri::pct_enc::{EStr, encoder};
+
+pub enum Route {
+    Streamable(ServerId, streamable::Headers),
+    /// With the part of the path that names the server.
+    SseStream(ServerId, CompactString),
+    /// With the session id from the query.
+    SseMessage(ServerId, CompactString),
+    WebSocket(ServerId, Box<websocket::Upgrade>),
+    Admin(Page),
+}
+
+fn reads(head: &Head, path: Option<&String>) -> bool {
+    matches!(head.method, "GET" | "HEAD") && path.is_some_and(|path| head.path.eq_ignore_ascii_case(path))
+}
+
+/// Probes and preflights, which carry no token and may name any host.
+pub fn public_route(config: &Config, head: &Head) -> Option<Route> {
+    let page = if head.method == "OPTIONS" {
+        Page::Options(head.text("access-control-request-headers").unwrap_or_default().into())
+    } else if config.http.health_paths.iter().any(|path| reads(head, Some(path))) {
+        Page::Health
+    } else {
+        reads(head, config.http.ready_path.as_ref()).then_some(Page::Readiness)?
+    };
+    Some(Route::Admin(page))
+}
+
+/// The server whose `endpoint` the path names, and the part of the path before that.
+fn mounted<'a>(hub: &Hub, path: &'a str, endpoint: &str) -> Option<(ServerId, &'a str)> {
+    let (mount, _) = path
+        .split_at_checked(path.len().checked_sub(endpoint.len())?)
+        .filter(|(_, end)| end.eq_ignore_ascii_case(endpoint))?;
+    if !hub.config.is_from_file {
+        return hub.find_server(None).filter(|_| mount.is_empty()).map(|server| (server, mount));
+    }
+    let name = EStr::<encoder::Path>::new(mount.strip_prefix('/')?)?.decode().to_string().ok()?;
+    Some((hub.find_server(Some(&name))?, mount))
+}
+
+pub fn route(hub: &Hub, head: &Head) -> Result<Route, Fault> {
+    let (http, output) = (&hub.config.http, hub.config.output);
+    let find = |transport: Output, endpoint: &str| {
+        output.serves(transport).then(|| mounted(hub, head.path, endpoint)).flatten()
+    };
+    if output.serves(Output::WebSocket) && http_head::lists(head.headers, "upgrade", "websocket") {
+        let found = find(Output::WebSocket, &http.message_path).filter(|_| !head.has_trailing_slash);
+        let (server, _) = found.ok_or_else(|| Fault::http(400, "WebSocket is served at --messagePath only"))?;
+        return Ok(Route::WebSocket(server, Box::new(websocket::Upgrade::new(head)?)));
+    }
+    if let Some((server, _)) = find(Output::Streamable, &http.streamable_path) {
+        return streamable::Headers::new(head).map(|headers| Route::Streamable(server, headers));
+    }
+    if let Some((server, mount)) = find(Output::Sse, &http.sse_path).filter(|_| head.method == "GET") {
+        return Ok(Route::SseStream(server, mount.into()));
+    }
+    if let Some((server, _)) = find(Output::Sse, &http.message_path).filter(|_| head.method == "POST") {
+        let session =
+            head.query.split('&').find_map(|pair| pair.strip_prefix("sessionId=")).filter(|id| !id.is_empty());
+        let session = session.ok_or_else(|| Fault::http(400, "Missing sessionId parameter"))?;
+        streamable::check_content(head).map_err(|fault| Fault { status: 400, ..fault })?;
+        return Ok(Route::SseMessage(server, session.into()));
+    }
+    if reads(head, http.metrics_path.as_ref()) {
+        Ok(Route::Admin(Page::Metrics))
+    } else {
+        Err(Fault::http(404, "Nothing is served at this path"))
+    }
+}

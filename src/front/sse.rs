@@ -1,0 +1,53 @@
+//! The HTTP+SSE transport of 2024-11-05: one stream down, and a POST for each message up.
+
+use super::Context;
+use super::channel::Channel;
+use super::http::Served;
+use super::responder::Responder;
+use super::response::{Form, Response};
+use crate::base::budget::Pool;
+use crate::base::text::{Frame, clip};
+use crate::hub::ports::{Caller, Sender, ServerId};
+use crate::hub::{Exchange, Transport};
+use crate::limits::LABEL_BYTES;
+use crate::mcp::incoming::Incoming;
+use crate::mcp::names::SessionName;
+use crate::rpc::fault::Fault;
+use crate::rpc::json;
+
+pub fn open(context: &mut Context, server: ServerId, caller: Caller, mount: &str) -> Result<Served, Fault> {
+    let channel = Channel::open(context.hub, server, caller, Transport::Sse(context.conn))?;
+    let http = &context.hub.config.http;
+    let path = format!(
+        "{}{mount}{}",
+        http.endpoint_prefix,
+        if http.message_path.is_empty() { "/" } else { &http.message_path }
+    );
+    Ok(Served::Pending(Response::new(
+        Some(Exchange { stream: channel.stream, priming: None }),
+        Form::Channel(path.into()),
+        true,
+    )))
+}
+
+pub fn post(
+    context: &mut Context,
+    responder: &Responder,
+    server: ServerId,
+    caller: Caller,
+    id: &str,
+    body: Frame,
+) -> Result<Served, Fault> {
+    let mut sender = Sender::new(server, caller);
+    if let Some(SessionName::Stored(secret)) = SessionName::parse(id) {
+        sender.session = context.hub.find_session(secret, &sender, true);
+    }
+    let stream = sender.session.and_then(|session| context.hub.main_stream(session));
+    // 503 is what supergateway answers here.
+    let stream = stream
+        .ok_or_else(|| Fault::http(503, format!("No active SSE connection for session {}", clip(id, LABEL_BYTES))))?;
+    let text =
+        json::validate(body, &context.hub.budget, Pool::Request).map_err(|invalid| Fault::parse(&invalid.reason))?;
+    Channel { sender, stream }.submit(context.hub, &text, &Incoming::scan(&text)?)?;
+    Ok(responder.text(context, 202, "text/plain; charset=utf-8", "Accepted"))
+}

@@ -1,0 +1,291 @@
+//! The Streamable HTTP endpoint, for clients of either era.
+
+use super::Context;
+use super::http::Served;
+use super::request::Head;
+use super::responder::Responder;
+use super::response::{Form, Response};
+use crate::base::budget::Pool;
+use crate::base::text::{Frame, Text};
+use crate::codec::http_head::{self, is_media_type};
+use crate::hub::ports::{Caller, Carrier, Sender, ServerId, SessionId};
+use crate::hub::{Resumption, Transport};
+use crate::mcp::code::SESSION_NOT_FOUND;
+use crate::mcp::headers::{Mirrored, PARAM_PREFIX};
+use crate::mcp::incoming::{Incoming, Method};
+use crate::mcp::names::{EventId, SessionName};
+use crate::mcp::version::{Era, MODERN, Version};
+use crate::rpc::envelope::{self, Kind};
+use crate::rpc::fault::Fault;
+use crate::rpc::json;
+use compact_str::CompactString;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verb {
+    Post,
+    Get,
+    Delete,
+    Other,
+}
+
+pub struct Headers {
+    verb: Verb,
+    takes_json: bool,
+    names_events: bool,
+    takes_events: bool,
+    /// The inner `None` is an id that this gateway cannot have made.
+    session: Option<Option<SessionName>>,
+    last_event: Option<EventId>,
+    mirrored: Mirrored,
+}
+
+pub fn check_content(head: &Head) -> Result<(), Fault> {
+    if !http_head::values(head.headers, "content-type")
+        .next()
+        .is_some_and(|value| is_media_type(value, "application/json"))
+    {
+        return Err(Fault::http(415, "Unsupported Media Type: Content-Type must be application/json"));
+    }
+    if http_head::list(head.headers, "content-encoding")
+        .any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
+    {
+        return Err(Fault::http(
+            415,
+            "Unsupported Media Type: a body with a Content-Encoding, such as gzip, is not accepted",
+        ));
+    }
+    Ok(())
+}
+
+fn is_declined(range: &[u8]) -> bool {
+    let weight =
+        range.split(|&byte| byte == b';').skip(1).find_map(|parameter| parameter.trim_ascii().strip_prefix(b"q="));
+    weight.is_some_and(|weight| weight.iter().all(|byte| matches!(byte, b'0' | b'.')))
+}
+
+impl Headers {
+    pub fn new(head: &Head) -> Result<Self, Fault> {
+        let verb = match head.method {
+            "POST" => check_content(head).map(|()| Verb::Post)?,
+            "GET" => Verb::Get,
+            "DELETE" => Verb::Delete,
+            _ => Verb::Other,
+        };
+        let (mut has_ranges, mut takes_json, mut names_events, mut takes_any) = (false, false, false, false);
+        for range in http_head::list(head.headers, "accept").filter(|range| !range.is_empty()) {
+            let is = |media_type: &str| is_media_type(range, media_type) && !is_declined(range);
+            has_ranges = true;
+            match range.first().map(u8::to_ascii_lowercase) {
+                Some(b'a') => takes_json |= is("application/json") || is("application/*"),
+                Some(b't') => names_events |= is("text/event-stream") || is("text/*"),
+                Some(_) | None => takes_any |= is("*/*"),
+            }
+        }
+        takes_any |= !has_ranges;
+        let (mut session, mut mirrored) = (None, Mirrored::default());
+        for header in head
+            .headers
+            .iter()
+            .filter(|header| header.name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("mcp-")))
+        {
+            let (is, value) =
+                (|name: &str| header.name.eq_ignore_ascii_case(name), String::from_utf8_lossy(header.value));
+            // A repeated header counts as the list of its values, which then matches nothing.
+            let add = |slot: &mut Option<CompactString>| match slot {
+                Some(earlier) if *earlier != value => earlier.extend([", ", &value]),
+                _ => *slot = Some((*value).into()),
+            };
+            if is("mcp-session-id") && !value.is_empty() {
+                session = Some(SessionName::parse(&value));
+            } else if is("mcp-protocol-version") {
+                add(&mut mirrored.version);
+            } else if is("mcp-method") {
+                add(&mut mirrored.method);
+            } else if is("mcp-name") {
+                add(&mut mirrored.name);
+            } else if let Some((_, name)) =
+                header.name.split_at_checked(PARAM_PREFIX.len()).filter(|it| it.0.eq_ignore_ascii_case(PARAM_PREFIX))
+            {
+                mirrored.params.push((name.into(), (*value).into()));
+            }
+        }
+        let last_event = head.text("last-event-id").and_then(EventId::parse);
+        Ok(Self {
+            verb,
+            takes_json: takes_json || takes_any,
+            names_events,
+            takes_events: names_events || takes_any,
+            session,
+            last_event,
+            mirrored,
+        })
+    }
+
+    fn is_modern(&self) -> bool {
+        self.mirrored.version.as_deref() == Some(MODERN)
+    }
+}
+
+pub fn serve(
+    context: &mut Context,
+    responder: &mut Responder,
+    server: ServerId,
+    caller: Caller,
+    headers: Headers,
+    body: Frame,
+) -> Result<Served, Fault> {
+    let has_sessions = context.hub.is_stateful(server) && !headers.is_modern();
+    let mut endpoint = Endpoint { context, responder, sender: Sender::new(server, caller), headers };
+    match (endpoint.headers.verb, has_sessions) {
+        (Verb::Post, _) => {
+            let text = json::validate(body, &endpoint.context.hub.budget, Pool::Request)
+                .map_err(|invalid| Fault::parse(&invalid.reason))?;
+            Ok(endpoint.post(&text).unwrap_or_else(|fault| {
+                endpoint.responder.fault(endpoint.context, &fault, envelope::readable_id(&text))
+            }))
+        }
+        (Verb::Get, true) => endpoint.get(),
+        (Verb::Delete, true) => {
+            let session = endpoint.find_session()?;
+            endpoint.context.hub.end_session(session, &Fault::failed("The session was deleted"));
+            Ok(endpoint.responder.empty(endpoint.context, 200))
+        }
+        (_, true) => Ok(endpoint.responder.method_not_allowed(endpoint.context, "GET, POST, DELETE")),
+        (_, false) => Ok(endpoint.responder.method_not_allowed(endpoint.context, "POST")),
+    }
+}
+
+struct Endpoint<'a, 'b> {
+    context: &'a mut Context<'b>,
+    responder: &'a mut Responder,
+    sender: Sender,
+    headers: Headers,
+}
+
+impl Endpoint<'_, '_> {
+    fn find_session(&mut self) -> Result<SessionId, Fault> {
+        let name = self.headers.session.ok_or_else(|| {
+            Fault::http(400, "Bad Request: the Mcp-Session-Id header is missing; send initialize first")
+        })?;
+        let found = if let Some(SessionName::Stored(secret)) = name {
+            self.context.hub.find_session(secret, &self.sender, false)
+        } else {
+            None
+        };
+        let session = found.ok_or_else(|| Fault::new(404, SESSION_NOT_FOUND, "Session not found"))?;
+        (self.sender.session, self.responder.session) = (Some(session), name);
+        self.read_version().map(|()| session)
+    }
+
+    fn read_version(&mut self) -> Result<(), Fault> {
+        let Some(stated) = &self.headers.mirrored.version else { return Ok(()) };
+        self.sender.version = Version::parse(stated);
+        if self.sender.version.is_some()
+            || self.sender.session.is_some_and(|session| self.context.hub.has_agreed_on(session, stated))
+        {
+            return Ok(());
+        }
+        Err(Fault::http(
+            400,
+            format!("Bad Request: unsupported protocol version (supported: {}, {MODERN})", Version::list()),
+        ))
+    }
+
+    /// Finds out who sent a legacy message that is not `initialize`.
+    fn identify(&mut self) -> Result<(), Fault> {
+        if self.context.hub.is_stateful(self.sender.server) {
+            return self.find_session().map(drop);
+        }
+        if let Some(Some(SessionName::Visitor(visitor))) = self.headers.session {
+            self.sender.visitor = Some(visitor);
+        }
+        self.read_version()
+    }
+
+    fn get(&mut self) -> Result<Served, Fault> {
+        let session = self.find_session()?;
+        if !self.headers.takes_events {
+            return Err(Fault::http(406, "Not Acceptable: a GET must accept text/event-stream"));
+        }
+        Ok(match self.context.hub.resume(self.context.conn, session, self.headers.last_event)? {
+            Resumption::Live(exchange) => Served::Pending(Response::new(Some(exchange), Form::Standing, true)),
+            Resumption::Replayed => Served::Pending(Response::new(None, Form::Standing, true)),
+            Resumption::Finished => self.responder.empty(self.context, 204),
+        })
+    }
+
+    fn form(&self, era: Era, method: Method) -> Result<(Form, Carrier), Fault> {
+        let Headers { takes_json, names_events, takes_events, .. } = self.headers;
+        let conn = self.context.conn;
+        let streams =
+            (names_events && !self.context.hub.config.http.json_response) || (method == Method::Listen && takes_events);
+        match (streams, era) {
+            (true, Era::Modern) if takes_json => Ok((Form::Either, Carrier::Events(conn))),
+            (true, _) => Ok((Form::Events, Carrier::Events(conn))),
+            (false, _) if takes_json || names_events => Ok((Form::Json, Carrier::Json(conn))),
+            (false, _) => Err(Fault::http(406, "Not Acceptable: accept application/json or text/event-stream")),
+        }
+    }
+
+    fn post(&mut self, text: &Text) -> Result<Served, Fault> {
+        if let Some(members) = envelope::batch(text) {
+            return self.post_batch(text, &members?);
+        }
+        let message = Incoming::scan(text)?;
+        let is_modern = message.era() == Era::Modern || self.headers.is_modern();
+        match (message.envelope.kind, is_modern) {
+            (Kind::Response, true) => {
+                return Err(Fault::invalid_request("in this revision a client sends no responses"));
+            }
+            (Kind::Notification, true) => {}
+            (Kind::Request, true) => {
+                self.headers.mirrored.check(&message)?;
+                self.sender.param_headers = Some(std::mem::take(&mut self.headers.mirrored.params));
+            }
+            (Kind::Request, false) if message.is_initialize() => return self.initialize(text, &message),
+            (_, false) => self.identify()?,
+        }
+        if message.envelope.kind == Kind::Request {
+            return self.request(text, &message);
+        }
+        self.context.hub.handle_notice(&self.sender, text, &message)?;
+        Ok(self.responder.empty(self.context, 202))
+    }
+
+    fn post_batch(&mut self, text: &Text, members: &[&str]) -> Result<Served, Fault> {
+        if self.headers.is_modern() {
+            return Err(Fault::invalid_request("this revision has no batches"));
+        }
+        if members.iter().any(|member| Incoming::scan(member).is_ok_and(|member| member.is_initialize())) {
+            return Err(Fault::invalid_request("initialize cannot be part of a batch"));
+        }
+        self.identify()?;
+        let (form, carrier) = self.form(Era::Legacy, Method::Other)?;
+        Ok(match self.context.hub.handle_batch(&mut self.sender, carrier, text, members)? {
+            Some(exchange) => Served::Pending(Response::new(Some(exchange), form, true)),
+            None => self.responder.empty(self.context, 202),
+        })
+    }
+
+    fn initialize(&mut self, text: &Text, request: &Incoming) -> Result<Served, Fault> {
+        if !self.context.hub.is_stateful(self.sender.server) {
+            return self.request(text, request);
+        }
+        if self.headers.session.is_some() {
+            self.find_session()?;
+            return Err(Fault::invalid_request("the session is initialized already"));
+        }
+        // Nothing is started for a request that will be refused.
+        self.form(Era::Legacy, request.method)?;
+        let session = self.context.hub.open_session(&self.sender, Transport::Streamable)?;
+        self.sender.session = Some(session);
+        self.request(text, request).inspect_err(|fault| self.context.hub.end_session(session, fault))
+    }
+
+    fn request(&mut self, text: &Text, request: &Incoming) -> Result<Served, Fault> {
+        let (form, carrier) = self.form(request.era(), request.method)?;
+        let exchange = self.context.hub.open_exchange(carrier, self.sender.session, None)?;
+        self.context.hub.handle_request(&mut self.sender, exchange.stream, text, request);
+        Ok(Served::Pending(Response::new(Some(exchange), form, request.era() == Era::Legacy)))
+    }
+}

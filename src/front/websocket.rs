@@ -1,0 +1,157 @@
+//! WebSocket: one JSON-RPC message in each WebSocket message.
+
+use super::channel::Channel;
+use super::request::Head;
+use super::responder::Responder;
+use super::{Appetite, Context};
+use crate::base::Time;
+use crate::base::budget::Pool;
+use crate::base::message::Message;
+use crate::base::text::Frame;
+use crate::codec::http_head;
+use crate::codec::websocket::{self, Closure, Decoder, Packet};
+use crate::hub::Transport;
+use crate::hub::ports::{Caller, Order, ServerId};
+use crate::limits::LABEL_BYTES;
+use crate::rpc::fault::Fault;
+use crate::rpc::json;
+
+/// The header lines that complete the handshake.
+pub struct Upgrade(String);
+
+impl Upgrade {
+    pub fn new(head: &Head) -> Result<Self, Fault> {
+        let has_body = http_head::framing(head.headers, true)
+            .is_ok_and(|framing| framing.is_some_and(|it| it != crate::codec::body::Framing::Length(0)));
+        let is_upgrade = head.method == "GET" && http_head::lists(head.headers, "connection", "upgrade") && !has_body;
+        let accept = head.text("sec-websocket-key").and_then(websocket::accept_key).filter(|_| is_upgrade);
+        let accept = accept.ok_or_else(|| Fault::http(400, "The WebSocket handshake is malformed"))?;
+        if head.text("sec-websocket-version") != Some("13") {
+            return Err(Fault::http(426, "Only WebSocket version 13 is supported"));
+        }
+        let offered =
+            http_head::list(head.headers, "sec-websocket-protocol").filter_map(|name| str::from_utf8(name).ok());
+        let chosen = offered
+            .filter(|name| http_head::is_token(name) && name.len() <= LABEL_BYTES)
+            .min_by_key(|&name| name != "mcp");
+        let protocol = chosen.map(|name| format!("Sec-WebSocket-Protocol: {name}\r\n")).unwrap_or_default();
+        Ok(Self(format!("Sec-WebSocket-Accept: {accept}\r\n{protocol}\r\n")))
+    }
+}
+
+enum State {
+    /// Its session waits for admission.
+    Upgrading(Upgrade, Responder),
+    Open,
+    Closing,
+}
+
+pub struct WebSocket {
+    pub(super) channel: Channel,
+    state: State,
+    decoder: Decoder,
+    pub(super) deadline: Option<Time>,
+}
+
+fn send(context: &mut Context, message: &Message) {
+    websocket::push_head(context.outbox, websocket::TEXT, message.len());
+    context.outbox.push_message(message);
+}
+
+impl WebSocket {
+    pub(super) fn open(
+        context: &mut Context,
+        server: ServerId,
+        caller: Caller,
+        upgrade: Upgrade,
+        responder: Responder,
+    ) -> Result<Box<Self>, Fault> {
+        let channel = Channel::open(context.hub, server, caller, Transport::WebSocket(context.conn))?;
+        Ok(Box::new(Self {
+            channel,
+            state: State::Upgrading(upgrade, responder),
+            decoder: Decoder::default(),
+            deadline: None,
+        }))
+    }
+
+    pub(super) fn appetite(&self) -> Appetite {
+        match self.state {
+            State::Upgrading(..) => Appetite::Responding,
+            State::Open => Appetite::Always,
+            State::Closing => Appetite::Closing,
+        }
+    }
+
+    pub(super) fn handle_input(&mut self, context: &mut Context, input: &mut &[u8]) {
+        match self.decoder.decode(context.inbox, input) {
+            Ok(None) => {}
+            Ok(Some(Packet::Data { payload, is_text })) if is_text && str::from_utf8(&payload).is_err() => {
+                self.close(context, Closure(1007, "the text is not UTF-8"));
+            }
+            Ok(Some(Packet::Data { payload, .. })) => {
+                match json::validate(Frame::Owned(payload), &context.hub.budget, Pool::Request) {
+                    Ok(text) => self
+                        .channel
+                        .handle_text(context.hub, context.conn, &text)
+                        .iter()
+                        .for_each(|error| send(context, error)),
+                    Err(invalid) => log::debug!("Ignoring a WebSocket message that is not JSON: {}", invalid.reason),
+                }
+            }
+            Ok(Some(Packet::Control { opcode: websocket::CLOSE, payload })) => {
+                self.close(context, websocket::echo_close(&payload))
+            }
+            Ok(Some(Packet::Control { opcode: websocket::PING, payload })) => {
+                websocket::push_head(context.outbox, websocket::PONG, payload.len());
+                context.outbox.push(payload);
+            }
+            Ok(Some(Packet::Control { .. })) => {}
+            Err(closure) => self.close(context, closure),
+        }
+    }
+
+    pub(super) fn handle_order(&mut self, context: &mut Context, order: Order) {
+        match (&mut self.state, order) {
+            (State::Upgrading(upgrade, responder), Order::Opened(_)) => {
+                responder.begin(context, 101);
+                context.outbox.push(&upgrade.0);
+                self.state = State::Open;
+                self.schedule_ping(context);
+            }
+            (State::Upgrading(_, responder), Order::Refuse(fault)) => {
+                responder.keeps_alive = false;
+                responder.fault(context, &fault, None);
+                self.state = State::Closing;
+            }
+            (State::Open, Order::Send(delivery)) => send(context, &delivery.message),
+            (State::Open, Order::Finish) if context.hub.is_draining() => {
+                self.close(context, Closure(1001, "the gateway is shutting down"))
+            }
+            (State::Open, Order::Finish) => self.close(context, Closure(1011, "the session has ended")),
+            (State::Upgrading(..) | State::Open | State::Closing, _) => {}
+        }
+    }
+
+    fn schedule_ping(&mut self, context: &Context) {
+        self.deadline = context.hub.config.http.keep_alive.map(|interval| context.hub.now + interval);
+    }
+
+    pub(super) fn handle_timeout(&mut self, context: &mut Context) {
+        if context.outbox.is_empty() {
+            websocket::push_head(context.outbox, websocket::PING, 0);
+        }
+        self.schedule_ping(context);
+    }
+
+    pub(super) fn close_for_memory(&mut self, context: &mut Context) {
+        self.close(context, Closure(1013, "there is no memory for this message (--maxMemory)"));
+    }
+
+    fn close(&mut self, context: &mut Context, closure: Closure) {
+        context.inbox.take();
+        websocket::push_close(context.outbox, closure);
+        (self.state, self.deadline) = (State::Closing, None);
+        context.hub.handle_detached(self.channel.stream, context.conn);
+    }
+}

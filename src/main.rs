@@ -1,0 +1,142 @@
+//! tidegate: an MCP gateway. docs/architecture.md explains how the parts fit.
+// A print blocks or panics when nobody reads it, so output goes through the log's queues.
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
+
+mod back;
+mod base;
+mod codec;
+mod config;
+mod demo;
+mod front;
+mod hub;
+mod limits;
+mod mcp;
+mod reactor;
+mod rpc;
+mod sys;
+
+use base::logging::{self, Sink};
+use config::build::DEMO_SERVER;
+use config::cli::{self, Settings};
+use config::model::{Config, Output};
+use mcp::names::Secret;
+use reactor::Reactor;
+use reactor::linux::Linux;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::rc::Rc;
+
+#[global_allocator]
+static ALLOCATOR: sys::allocator::PageAllocator = sys::allocator::PageAllocator;
+
+fn main() -> ExitCode {
+    run().map(ExitCode::from).unwrap_or_else(|error| {
+        // Written directly, so that it is seen whatever the log level.
+        writeln!(io::stderr(), "[tidegate] error: {error}").ok();
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> Result<u8, String> {
+    let arguments: Result<Vec<String>, _> = std::env::args_os().skip(1).map(|word| word.into_string()).collect();
+    let arguments = arguments.map_err(|_| "an argument is not UTF-8")?;
+    if arguments == [DEMO_SERVER] {
+        demo::run();
+        return Ok(0);
+    }
+    let settings = Settings::parse(arguments, std::env::vars_os().collect())?;
+    let page = if settings.is_on("help")? {
+        Some(cli::help())
+    } else {
+        settings.is_on("version")?.then(|| format!("{}\n", env!("CARGO_PKG_VERSION")))
+    };
+    if let Some(page) = page {
+        io::stdout().write_all(page.as_bytes()).ok();
+        return Ok(0);
+    }
+    let (level, format) = config::build::logging(&settings)?;
+    let config = Config::new(settings.clone()).map_err(|error| {
+        settings.warnings.iter().fold(error, |text, warning| format!("{text}\n[tidegate] warn: {warning}"))
+    })?;
+    let needs_stdout = config.output == Output::Stdio || config.check;
+    logging::init(level, format, if needs_stdout { Sink::Stderr } else { Sink::Stdout });
+    config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    serve(Rc::new(config))
+}
+
+fn serve(config: Rc<Config>) -> Result<u8, String> {
+    let os = Linux::new().map_err(|error| format!("cannot set up the event loop: {error}"))?;
+    if config.exit_with_parent {
+        sys::process::terminate_with_parent();
+    }
+    let file_limit = os.file_limit();
+    let mut reactor = Reactor::new(os, config.clone(), file_limit, Box::new(random_secret))?;
+    match config.output {
+        _ if config.check => {}
+        Output::Stdio => {
+            reactor.serve_stdio(Linux::open_stdio).map_err(|error| format!("cannot use stdin and stdout: {error}"))?
+        }
+        Output::Sse | Output::WebSocket | Output::Streamable | Output::All => {
+            let port = config.http.port;
+            announce(
+                &config,
+                reactor
+                    .os
+                    .listen(config.http.host, port)
+                    .map_err(|error| format!("cannot listen on port {port}: {error}"))?,
+            );
+            let lifeline = reactor.os.open_lifeline();
+            reactor.watch_lifeline(lifeline);
+        }
+    }
+    loop {
+        if let Some(code) = reactor.turn() {
+            return Ok(code);
+        }
+    }
+}
+
+fn random_secret() -> Secret {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the kernel gives random bytes");
+    Secret(bytes)
+}
+
+fn announce(config: &Config, address: SocketAddr) {
+    log::info!("Listening on port {}", address.port());
+    let host =
+        if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
+    let (http, secure) = (&config.http, if config.http.tls.is_some() { "s" } else { "" });
+    let mount = if config.is_from_file { "/NAME" } else { "" };
+    for (transport, name, scheme, path) in [
+        (Output::Streamable, "Streamable HTTP", "http", &http.streamable_path),
+        (Output::Sse, "SSE", "http", &http.sse_path),
+        (Output::Sse, "POST messages", "http", &http.message_path),
+        (Output::WebSocket, "WebSocket", "ws", &http.message_path),
+    ] {
+        if config.output.serves(transport) {
+            log::info!("{name} endpoint: {scheme}{secure}://{host}{mount}{path}");
+        }
+    }
+    if config.is_from_file {
+        log::info!(
+            "NAME is one of: {}",
+            config.servers.iter().map(|server| &*server.name).collect::<Vec<_>>().join(", ")
+        );
+    }
+    if config.is_demo
+        && config.output.serves(Output::Streamable)
+        && !config.servers.iter().any(|server| server.policy.stateful)
+    {
+        let call =
+            r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo","arguments":{"text":"hello"}}}"#;
+        log::info!(
+            "Try: curl http{secure}://{host}{} -H 'Content-Type: application/json' -d '{call}'",
+            http.streamable_path
+        );
+    }
+    if config.http.host.is_none() && config.access.tokens.is_empty() {
+        log::warn!("Anyone who can reach this port can use the server; see --host and --authToken");
+    }
+}

@@ -1,0 +1,284 @@
+//! Child processes: starting them, their pipes, stopping them, and their exit.
+
+use super::duplex::Duplex;
+use super::os::{Handle, Os};
+use super::{Alarm, BackKind, ChildId, Peer, Reactor};
+use crate::back::child::{self, Stage, Stderr, Stdout};
+use crate::base::Time;
+use crate::base::arena::Key;
+use crate::base::budget::Pool;
+use crate::base::timers::Timer;
+use crate::config::model::{ServerConfig, Source};
+use crate::hub::ports::{Command, Flow, LinkId, Variables};
+use crate::limits;
+use std::io::ErrorKind;
+use std::rc::Rc;
+
+pub(super) struct Child {
+    pub link: LinkId,
+    server: Rc<ServerConfig>,
+    pub pid: i32,
+    started_ticks: u64,
+    pub duplex: Duplex,
+    stdout: Stdout,
+    stderr: Stderr,
+    stderr_pipe: Option<Handle>,
+    pub has_stderr_input: bool,
+    pidfd: Option<Handle>,
+    pub stage: Stage,
+    flow: Flow,
+    /// It has closed a pipe. If that is not because it is exiting, it is of no use from then on.
+    useless_at: Option<Time>,
+    timer: Timer,
+}
+
+impl Child {
+    fn stalls_at(&self) -> Option<Time> {
+        let is_far_behind = self.flow == Flow::Behind && self.duplex.outbox.len() > limits::BACKLOG_BYTES;
+        self.duplex.blocked_since.filter(|_| is_far_behind).map(|since| since + limits::STALL)
+    }
+}
+
+impl<O: Os> Reactor<O> {
+    pub(super) fn start_back(&mut self, link: LinkId, server: &Rc<ServerConfig>, variables: &Variables) {
+        let launch = match &server.source {
+            Source::Command(launch) => launch,
+            Source::Remote(remote) => return self.start_remote(link, remote.clone()),
+        };
+        let (id, started_ticks, subreaper) =
+            (self.children.next_id(), self.os.ticks_since_boot(), !self.hub.config.keep_daemons);
+        match self.os.spawn(launch, variables.as_deref().unwrap_or_default(), subreaper, id.index()) {
+            Ok(spawned) => {
+                log::debug!("Started server {} as process {}: {:?}", server.name, spawned.pid, launch.argv);
+                self.children.insert(Child {
+                    link,
+                    server: server.clone(),
+                    pid: spawned.pid,
+                    started_ticks,
+                    duplex: Duplex::new(&self.budget, Pool::Reply, Some(spawned.stdout), Some(spawned.stdin)),
+                    stdout: Stdout::default(),
+                    stderr: Stderr::new(&self.budget),
+                    stderr_pipe: Some(spawned.stderr),
+                    has_stderr_input: false,
+                    pidfd: spawned.pidfd,
+                    stage: Stage::Running,
+                    flow: Flow::Clear,
+                    useless_at: None,
+                    timer: Timer::default(),
+                });
+                self.add_back(link, BackKind::Child(id));
+            }
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN | libc::ENOMEM | libc::ENOSPC)
+                ) =>
+            {
+                log::warn!("Server {} cannot be started for now: {error}", server.name);
+                // A child takes six descriptors while it starts.
+                for _ in 0..if error.raw_os_error() == Some(libc::EMFILE) { 6 } else { 0 } {
+                    self.evict_idle_conn();
+                }
+                self.hub.handle_start_deferred(link);
+            }
+            Err(error) => self.hub.handle_down(link, &child::failure_to_start(&error)),
+        }
+    }
+
+    pub(super) fn command_child(&mut self, id: ChildId, command: Command) {
+        let Some(child) = self.children.get_mut(id) else { return };
+        match command {
+            Command::Send(message, _) if child.duplex.output.is_some() => {
+                child.duplex.outbox.push_message(&message);
+                child.duplex.outbox.push("\n");
+                self.mark_dirty(Peer::Child(id));
+            }
+            Command::Measure => self.hub.handle_measured(child.link, self.os.tree_resident_bytes(child.pid)),
+            Command::Stop => {
+                // A cancellation may be waiting to go out.
+                child.duplex.flush(&mut self.os, self.hub.now).ok();
+                child.duplex.close_output(&mut self.os);
+                child.duplex.inbox.take();
+                (child.stage, child.duplex.starved_since) = (Stage::Asked { since: self.hub.now }, None);
+                let link = child.link;
+                self.resume_back(link);
+                self.arm_child(id);
+            }
+            Command::Send(..) | Command::Start(..) | Command::Abandon => {}
+        }
+    }
+
+    fn arm_child(&mut self, id: ChildId) {
+        let Some(child) = self.children.get_mut(id) else { return };
+        let due = match child.stage {
+            Stage::Running => {
+                [child.useless_at, child.stdout.skip_deadline, child.stalls_at()].into_iter().flatten().min()
+            }
+            stage => stage.deadline(self.hub.config.limits.kill_timeout),
+        };
+        self.timers.set(&mut child.timer, Alarm::Peer(Peer::Child(id)), due);
+    }
+
+    pub(super) fn handle_child_timeout(&mut self, id: ChildId) {
+        let (Some(child), now) = (self.children.get_mut(id), self.hub.now) else { return };
+        let is_due = |deadline: Option<Time>| deadline.is_some_and(|deadline| deadline <= now);
+        match child.stage {
+            Stage::Running if is_due(child.useless_at.take()) => {
+                self.hub.fail_link(child.link, "it closed its stdin or stdout")
+            }
+            Stage::Running if is_due(child.stdout.skip_deadline) => {
+                child.stdout.skip_deadline = None;
+                self.hub.fail_link(child.link, "it writes a line larger than --maxMessage, without end");
+            }
+            Stage::Running if is_due(child.stalls_at()) => {
+                child.flow = Flow::Stalled;
+                self.hub.handle_flow(child.link, Flow::Stalled);
+            }
+            Stage::Asked { since } => {
+                // A stopped process would not act on TERM.
+                [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|signal| self.os.kill(-child.pid, signal));
+                child.stage = Stage::Terminated { since };
+            }
+            Stage::Terminated { since } => {
+                self.os.kill(-child.pid, libc::SIGKILL);
+                child.stage = Stage::Killed { since };
+            }
+            Stage::Running | Stage::Killed { .. } => {}
+        }
+        self.arm_child(id);
+    }
+
+    pub(super) fn serve_child(&mut self, id: ChildId, scratch: &mut [u8]) {
+        let has_more_stderr = self.read_stderr(id, scratch) > 0;
+        let has_more_stdout = (0..limits::READS_A_TURN).all(|_| self.read_stdout(id, scratch, true) > 0);
+        if has_more_stderr || has_more_stdout {
+            self.mark_ready(Peer::Child(id));
+        }
+        self.arm_child(id);
+    }
+
+    /// Always drained, so that a server which logs never blocks. Returns how much was read.
+    fn read_stderr(&mut self, id: ChildId, scratch: &mut [u8]) -> usize {
+        let Some((child, pipe)) =
+            self.children.get_mut(id).and_then(|child| child.stderr_pipe.map(|pipe| (child, pipe)))
+        else {
+            return 0;
+        };
+        match child.has_stderr_input.then(|| self.os.read(pipe, &mut scratch[..2 * limits::LOG_LINE_BYTES])) {
+            Some(Ok(count @ 1..)) => {
+                child.stderr.handle_input(&child.server.name, &scratch[..count]);
+                return count;
+            }
+            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => child.has_stderr_input = false,
+            Some(Ok(0) | Err(_)) => child.stderr_pipe.take().into_iter().for_each(|pipe| self.os.close(pipe)),
+            None => {}
+        }
+        0
+    }
+
+    /// Returns how much was read.
+    fn read_stdout(&mut self, id: ChildId, scratch: &mut [u8], may_pause: bool) -> usize {
+        let Some(link) = self
+            .children
+            .get(id)
+            .filter(|child| child.duplex.is_readable && child.duplex.input.is_some())
+            .map(|it| it.link)
+        else {
+            return 0;
+        };
+        let is_paused = may_pause && self.is_paused(link);
+        let Some(child) = self.children.get_mut(id).filter(|_| !is_paused) else { return 0 };
+        // What a child writes while it is being stopped is read only so that it does not block.
+        let allowance = if child.stage == Stage::Running { child.duplex.inbox.allowance(0) } else { scratch.len() };
+        if allowance == 0 {
+            self.starve(Peer::Child(id));
+            return 0;
+        }
+        match child.duplex.read(&mut self.os, &mut scratch[..allowance], self.hub.now) {
+            Ok(Some(count @ 1..)) => {
+                self.feed_from_child(id, &scratch[..count]);
+                return count;
+            }
+            Ok(None) => {}
+            Ok(Some(0)) | Err(_) => {
+                child.duplex.close_input(&mut self.os);
+                child.useless_at.get_or_insert(self.hub.now + limits::TERM_DELAY);
+            }
+        }
+        0
+    }
+
+    fn feed_from_child(&mut self, id: ChildId, mut input: &[u8]) {
+        while let Some(child) =
+            self.children.get_mut(id).filter(|child| !input.is_empty() && child.stage == Stage::Running)
+        {
+            child.stdout.handle_input(&mut self.hub, child.link, &mut child.duplex.inbox, &mut input);
+            self.source = Some(child.link);
+            self.obey();
+            self.source = None;
+        }
+    }
+
+    pub(super) fn flush_child(&mut self, id: ChildId) {
+        let Some(child) = self.children.get_mut(id) else { return };
+        let has_more = child.duplex.flush(&mut self.os, self.hub.now).unwrap_or_else(|_| {
+            child.duplex.close_output(&mut self.os);
+            child.useless_at.get_or_insert(self.hub.now + limits::TERM_DELAY);
+            false
+        });
+        let flow = match child.duplex.blocked_since {
+            None => Flow::Clear,
+            Some(since) if child.flow == Flow::Stalled && since < self.hub.now => Flow::Stalled,
+            Some(_) => Flow::Behind,
+        };
+        if std::mem::replace(&mut child.flow, flow) != flow {
+            self.hub.handle_flow(child.link, flow);
+        }
+        if has_more {
+            self.mark_dirty(Peer::Child(id));
+        }
+        self.arm_child(id);
+    }
+
+    /// Exit, not the end of its output, is what ends a child: a descendant may hold the pipes open.
+    /// It is still unreaped here, so its pid and its group's cannot have gone to anyone else.
+    pub(super) fn handle_child_exit(&mut self, id: ChildId) {
+        self.drain_pipes(id);
+        let Some(mut child) = self.children.remove(id) else { return };
+        self.timers.clear(&mut child.timer);
+        child.stderr.flush(&child.server.name);
+        child.duplex.close(&mut self.os);
+        [child.stderr_pipe, child.pidfd].into_iter().flatten().for_each(|handle| self.os.close(handle));
+        let kill_at = child.stage.asked_at().unwrap_or(self.hub.now) + self.hub.config.limits.kill_timeout;
+        self.end_group(child.pid, child.started_ticks, kill_at);
+        let ending = child::ending(self.os.reap(child.pid));
+        self.remove_back(child.link);
+        self.listener.is_paused = false;
+        self.hub.handle_down(child.link, &ending);
+        self.obey();
+    }
+
+    /// Reads what the pipes hold now, and no more.
+    fn drain_pipes(&mut self, id: ChildId) {
+        let Some(child) = self.children.get_mut(id) else { return };
+        (child.duplex.is_readable, child.duplex.has_hung_up, child.has_stderr_input) = (true, true, true);
+        let stdout = child.duplex.input.filter(|_| child.stage == Stage::Running);
+        let [mut stdout, mut stderr] =
+            [stdout, child.stderr_pipe].map(|pipe| pipe.map_or(0, |pipe| self.os.unread_bytes(pipe)));
+        let mut scratch = std::mem::take(&mut self.scratch);
+        while stderr > 0 {
+            stderr = Some(self.read_stderr(id, &mut scratch))
+                .filter(|&count| count > 0)
+                .map_or(0, |count| stderr.saturating_sub(count));
+        }
+        while stdout > 0 {
+            stdout = Some(self.read_stdout(id, &mut scratch, false))
+                .filter(|&count| count > 0)
+                .map_or(0, |count| stdout.saturating_sub(count));
+        }
+        self.scratch = scratch;
+        if self.children.get(id).is_some_and(|child| child.duplex.starved_since.is_none()) {
+            self.feed_from_child(id, b"\n");
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! Clients' connections: reading into their fronts, writing out of them, and closing.
+
+use super::duplex::Duplex;
+use super::os::{Handle, Os, Role, Token};
+use super::{Alarm, Peer, Reactor};
+use crate::base::Time;
+use crate::base::arena::Key;
+use crate::base::budget::{Budget, Charge, Pool};
+use crate::base::inbox::Inbox;
+use crate::base::logging;
+use crate::base::metrics::Page;
+use crate::base::timers::Timer;
+use crate::front::stdio::Stdio;
+use crate::front::{Appetite, Context, Front};
+use crate::hub::ports::{ConnId, LinkId, Order};
+use crate::limits;
+use smallvec::SmallVec;
+use std::io;
+
+pub(super) struct Conn {
+    pub duplex: Duplex,
+    pub front: Front,
+    /// What came behind a request that has yet to be answered.
+    pub pipelined: Option<Box<Inbox>>,
+    pub paused_links: SmallVec<[LinkId; 1]>,
+    /// Since when a shared child has been ahead of it.
+    pub behind_shared_since: Option<Time>,
+    pub idle_since: Time,
+    /// Closing with unread input would reset a client that is still sending, and it would lose the response.
+    linger_until: Option<Time>,
+    timer: Timer,
+    #[cfg_attr(not(test), expect(dead_code, reason = "held for its refund"))]
+    pub charge: Charge,
+}
+
+impl Conn {
+    /// With its timer, its place in the queues, and a WebSocket's state.
+    pub const BYTES: usize = size_of::<Self>() + 256;
+
+    pub fn new(budget: &Budget, input: Handle, output: Handle, front: Front) -> Self {
+        let mut charge = budget.nothing(Pool::Record);
+        charge.set(Self::BYTES);
+        Self {
+            duplex: Duplex::new(budget, Pool::Request, Some(input), Some(output)),
+            front,
+            pipelined: None,
+            paused_links: SmallVec::new(),
+            behind_shared_since: None,
+            idle_since: Time::ZERO,
+            linger_until: None,
+            timer: Timer::default(),
+            charge,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let has_input = self.duplex.is_readable || self.pipelined.is_some();
+        (self.front.appetite() == Appetite::Idle && !self.duplex.has_output() && !has_input)
+            || self.linger_until.is_some()
+    }
+
+    pub fn is_stdio(&self) -> bool {
+        matches!(self.front, Front::Stdio(_))
+    }
+
+    /// Whether its front takes input now. A client that does not read its replies is not read either.
+    pub fn has_appetite(&self, budget: &Budget) -> bool {
+        let backlog = self.duplex.outbox.len();
+        let is_behind = |limit: usize| backlog > limit || (backlog > 0 && budget.is_tight(Pool::Reply));
+        match self.front.appetite() {
+            Appetite::Idle | Appetite::Reading(_) => !is_behind(limits::BACKLOG_BYTES),
+            Appetite::Always => !is_behind(budget.slack(Pool::Reply) / 4),
+            Appetite::Responding | Appetite::Metrics | Appetite::Closing => false,
+        }
+    }
+
+    pub fn allowance(&self, budget: &Budget) -> usize {
+        let announced = if let Appetite::Reading(announced) = self.front.appetite() { announced } else { 0 };
+        if budget.is_overdrawn(Pool::Reply) { 0 } else { self.duplex.inbox.allowance(announced) }
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        // Whoever started the gateway may read its stdout as slowly as it likes.
+        let write = self.duplex.blocked_since.filter(|_| !self.is_stdio()).map(|since| since + limits::WRITE_TIMEOUT);
+        // The wait for memory has a deadline of its own.
+        let front = self.front.deadline().filter(|_| self.duplex.starved_since.is_none());
+        [front, write, self.linger_until].into_iter().flatten().min()
+    }
+}
+
+impl<O: Os> Reactor<O> {
+    /// `open` gives the handles of stdin and stdout.
+    pub fn serve_stdio(&mut self, open: impl FnOnce(&mut O, Token) -> io::Result<(Handle, Handle)>) -> io::Result<()> {
+        let id = self.conns.next_id();
+        let (input, output) = open(&mut self.os, Token(Role::Conn, id.index()))?;
+        let front = Front::Stdio(Stdio::open(&mut self.hub, id).ok_or(io::ErrorKind::OutOfMemory)?);
+        let mut conn = Conn::new(&self.budget, input, output, front);
+        (conn.duplex.is_readable, conn.duplex.is_drained_by_short_read) = (true, false);
+        self.conns.insert(conn);
+        self.mark_ready(Peer::Conn(id));
+        Ok(())
+    }
+
+    pub(super) fn with_front(&mut self, id: ConnId, step: impl FnOnce(&mut Front, &mut Context)) {
+        let Some(conn) = self.conns.get_mut(id) else { return };
+        let Duplex { inbox, outbox, .. } = &mut conn.duplex;
+        step(&mut conn.front, &mut Context { hub: &mut self.hub, conn: id, outbox, inbox, date: &self.date.1 });
+        if conn.duplex.has_output() || conn.front.appetite() == Appetite::Closing {
+            self.mark_dirty(Peer::Conn(id));
+        }
+        self.arm_conn(id);
+    }
+
+    fn arm_conn(&mut self, id: ConnId) {
+        if let Some((conn, due)) = self.conns.get_mut(id).and_then(|conn| conn.deadline().map(|due| (conn, due))) {
+            self.timers.advance(&mut conn.timer, Alarm::Peer(Peer::Conn(id)), due);
+        }
+    }
+
+    pub(super) fn serve_conn(&mut self, id: ConnId, scratch: &mut [u8]) {
+        let has_appetite = |conn: &&mut Conn| conn.has_appetite(&self.budget);
+        if let Some(mut pipelined) = self.conns.get_mut(id).filter(has_appetite).and_then(|conn| conn.pipelined.take())
+        {
+            self.feed(id, &pipelined.take());
+        }
+        for _ in 0..limits::READS_A_TURN {
+            if !self.read_conn(id, scratch) {
+                return self.arm_conn(id);
+            }
+        }
+        self.mark_ready(Peer::Conn(id));
+    }
+
+    /// Returns whether there may be more to read.
+    fn read_conn(&mut self, id: ConnId, scratch: &mut [u8]) -> bool {
+        let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.duplex.is_readable && conn.duplex.input.is_some())
+        else {
+            return false;
+        };
+        let is_discarded = conn.front.appetite() == Appetite::Closing;
+        let has_appetite = conn.pipelined.is_none() && conn.has_appetite(&self.budget);
+        let allowance =
+            if is_discarded { scratch.len() } else { if has_appetite { conn.allowance(&self.budget) } else { 0 } };
+        if allowance == 0 {
+            // A half-close looks just like a close, so a client that still waits for something is taken to have gone.
+            let is_owed_output = conn.front.appetite() == Appetite::Idle && conn.duplex.has_output();
+            if conn.duplex.has_hung_up && !conn.is_stdio() && !is_owed_output {
+                self.close_conn(id);
+            } else if has_appetite {
+                self.starve(Peer::Conn(id));
+            }
+            return false;
+        }
+        let outcome = conn.duplex.read(&mut self.os, &mut scratch[..allowance], self.hub.now);
+        if conn.duplex.tls.is_some() && conn.duplex.has_output() {
+            self.mark_dirty(Peer::Conn(id));
+        }
+        match outcome {
+            Ok(None) => return false,
+            Ok(Some(0)) => self.handle_end_of_input(id),
+            Ok(Some(_)) if is_discarded => {}
+            Ok(Some(count)) => self.feed(id, &scratch[..count]),
+            Err(_) if self.conns.get(id).is_some_and(Conn::is_stdio) => self.handle_end_of_input(id),
+            Err(error) => {
+                log::debug!("A client's connection failed: {error}");
+                self.close_conn(id);
+            }
+        }
+        true
+    }
+
+    fn feed(&mut self, id: ConnId, mut input: &[u8]) {
+        while !input.is_empty() {
+            let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.front.appetite() != Appetite::Closing) else {
+                return;
+            };
+            if !conn.has_appetite(&self.budget) {
+                return conn.pipelined.insert(Box::new(Inbox::new(&self.budget, Pool::Request))).push(input);
+            }
+            conn.idle_since = self.hub.now;
+            self.with_front(id, |front, context| front.handle_input(context, &mut input));
+            self.obey();
+            if self.conns.get(id).is_some_and(|conn| conn.front.appetite() == Appetite::Metrics) {
+                self.send_metrics(id);
+            }
+        }
+    }
+
+    fn handle_end_of_input(&mut self, id: ConnId) {
+        let Some(conn) = self.conns.get_mut(id) else { return };
+        conn.duplex.close_input(&mut self.os);
+        if conn.is_stdio() {
+            self.feed(id, b"\n");
+            self.begin_shutdown(0, self.hub.config.limits.drain_timeout.unwrap_or(limits::STDIO_DRAIN_TIMEOUT));
+        } else if !conn.duplex.has_output() || !matches!(conn.front.appetite(), Appetite::Idle | Appetite::Closing) {
+            self.close_conn(id);
+        }
+    }
+
+    fn send_metrics(&mut self, id: ConnId) {
+        self.hub.refresh_measurements(4 * limits::MEASUREMENTS_A_TURN);
+        self.obey();
+        let mut page = Page::default();
+        self.hub.write_metrics(&mut page, self.listener.evictions);
+        page.gauge("connections", "Clients' connections.", self.conns.len());
+        page.gauge("remote_connections", "Connections to remote servers.", self.upstreams.len());
+        page.counter(
+            "strays_killed_total",
+            "Descendants that outlived their child and were stopped.",
+            self.strays.killed,
+        );
+        page.counter("log_lines_dropped_total", "Log lines that did not fit the queue.", logging::dropped_lines());
+        self.with_front(id, |front, context| {
+            if let Front::Http(http) = front {
+                http.send_metrics(context, &page.text);
+            }
+        });
+    }
+
+    pub(super) fn obey_order(&mut self, id: ConnId, order: Order) {
+        let Some(conn) = self.conns.get_mut(id) else { return };
+        let (backlog, is_delivery) = (conn.duplex.outbox.len(), matches!(order, Order::Send(_)));
+        // No client may be more than the largest message behind, which only a shared child can make it.
+        if is_delivery && backlog > self.budget.max_message() + limits::BACKLOG_BYTES && !conn.is_stdio() {
+            log::warn!("Dropping a client that is more than --maxMessage behind");
+            return self.close_conn(id);
+        }
+        conn.idle_since = self.hub.now;
+        self.with_front(id, |front, context| front.handle_order(context, order));
+        let Some(conn) = self.conns.get_mut(id) else { return };
+        let (has_input, is_behind) =
+            (conn.pipelined.is_some() || conn.duplex.is_readable, conn.duplex.outbox.len() > limits::BACKLOG_BYTES);
+        match self.source.filter(|_| is_behind) {
+            Some(link) if self.hub.is_shared(link) => drop(conn.behind_shared_since.get_or_insert(self.hub.now)),
+            Some(link) if !conn.paused_links.contains(&link) => {
+                conn.paused_links.push(link);
+                self.back(link).into_iter().for_each(|back| back.paused_by = Some(id));
+            }
+            Some(_) | None => {}
+        }
+        if has_input {
+            self.mark_ready(Peer::Conn(id));
+        }
+    }
+
+    pub(super) fn flush_conn(&mut self, id: ConnId) {
+        let Some(conn) = self.conns.get_mut(id) else { return };
+        let Ok(has_more) = conn.duplex.flush(&mut self.os, self.hub.now) else { return self.close_conn(id) };
+        let has_caught_up = conn.duplex.outbox.len() <= limits::BACKLOG_BYTES;
+        conn.behind_shared_since.take_if(|_| has_caught_up);
+        let resumed = if has_caught_up { std::mem::take(&mut conn.paused_links) } else { SmallVec::new() };
+        let has_input = (conn.pipelined.is_some() || conn.duplex.is_readable) && conn.has_appetite(&self.budget);
+        let is_over = conn.front.appetite() == Appetite::Closing || (conn.duplex.input.is_none() && !conn.is_stdio());
+        let is_finished = is_over && !conn.duplex.has_output() && conn.linger_until.is_none();
+        resumed.into_iter().for_each(|link| self.resume_back(link));
+        if has_more {
+            self.mark_dirty(Peer::Conn(id));
+        }
+        if has_input {
+            self.mark_ready(Peer::Conn(id));
+        }
+        if is_finished {
+            self.linger(id);
+        }
+        self.arm_conn(id);
+    }
+
+    fn linger(&mut self, id: ConnId) {
+        let Some(conn) = self.conns.get_mut(id) else { return };
+        if let Some(tls) = &mut conn.duplex.tls {
+            tls.say_goodbye();
+            conn.duplex.flush(&mut self.os, self.hub.now).ok();
+        }
+        let Some(handle) = conn.duplex.input.filter(|_| !conn.is_stdio()) else { return self.close_conn(id) };
+        self.os.shut_down_writing(handle);
+        (conn.linger_until, conn.pipelined, conn.duplex.starved_since) =
+            (Some(self.hub.now + limits::LINGER), None, None);
+        self.mark_ready(Peer::Conn(id));
+    }
+
+    pub(super) fn handle_conn_timeout(&mut self, id: ConnId) {
+        let (Some(conn), now) = (self.conns.get(id), self.hub.now) else { return };
+        if conn.deadline().is_none_or(|due| due > now) {
+            self.arm_conn(id);
+        } else if conn.front.deadline().is_some_and(|due| due <= now) && conn.duplex.starved_since.is_none() {
+            self.with_front(id, Front::handle_timeout);
+        } else {
+            self.close_conn(id);
+        }
+    }
+
+    pub(super) fn close_conn(&mut self, id: ConnId) {
+        let Some(mut conn) = self.conns.remove(id) else { return };
+        self.timers.clear(&mut conn.timer);
+        conn.duplex.close(&mut self.os);
+        conn.front.handle_closed(&mut self.hub, id);
+        self.listener.is_paused = false;
+        if conn.is_stdio() {
+            self.begin_shutdown(0, Time::ZERO);
+        }
+        conn.paused_links.into_iter().for_each(|link| self.resume_back(link));
+    }
+}

@@ -1,0 +1,353 @@
+//! The real system, on one mio poll.
+
+use super::os::{Event, Handle, Os, Role, Spawned, Token};
+use crate::base::Time;
+use crate::base::logging::Sink;
+use crate::config::command::{Launch, SHELL};
+use crate::sys::procfs::{self, Ancestry};
+use crate::sys::signals::Signals;
+use crate::sys::stdio::Inherited;
+use crate::sys::{lookup, process, socket, spawn};
+use mio::net::{TcpListener, TcpStream};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll};
+use slab::Slab;
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::File;
+use std::io::{self, IoSlice, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::{Instant, SystemTime};
+
+const ROLES: [Role; 8] = [
+    Role::Listener,
+    Role::Processes,
+    Role::Log,
+    Role::Lifeline,
+    Role::Conn,
+    Role::Child,
+    Role::ChildStderr,
+    Role::Upstream,
+];
+const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
+
+enum Endpoint {
+    Socket(TcpStream),
+    Pipe(File),
+    Inherited(Inherited),
+}
+
+impl Endpoint {
+    fn fd(&self) -> RawFd {
+        match self {
+            Self::Socket(socket) => socket.as_raw_fd(),
+            Self::Pipe(pipe) => pipe.as_raw_fd(),
+            Self::Inherited(stream) => stream.as_raw_fd(),
+        }
+    }
+}
+
+pub struct Linux {
+    poll: Poll,
+    events: Events,
+    started: Instant,
+    signals: Signals,
+    listener: Option<TcpListener>,
+    endpoints: Slab<Endpoint>,
+    log_sinks: Vec<(Sink, Inherited)>,
+    file_limit: libc::rlimit,
+    has_procfs: bool,
+}
+
+impl Linux {
+    pub fn new() -> io::Result<Self> {
+        let mut linux = Self {
+            poll: Poll::new()?,
+            events: Events::with_capacity(256),
+            started: Instant::now(),
+            signals: Signals::block()?,
+            listener: None,
+            endpoints: Slab::new(),
+            log_sinks: Vec::new(),
+            file_limit: process::raise_file_limit(),
+            has_procfs: procfs::is_usable(),
+        };
+        process::become_subreaper();
+        linux.register(linux.signals.0.as_raw_fd(), Token(Role::Processes, 0), Interest::READABLE)?;
+        for (sink, stream) in [
+            (Sink::Stdout, Inherited::open(io::stdout().as_fd(), true)?),
+            (Sink::Stderr, Inherited::open(io::stderr().as_fd(), true)?),
+        ] {
+            linux.log_sinks.push((sink, stream));
+        }
+        Ok(linux)
+    }
+
+    pub fn file_limit(&self) -> usize {
+        usize::try_from(self.file_limit.rlim_max).unwrap_or(usize::MAX)
+    }
+
+    /// Without a `host` it takes every address of both families, or of IPv4 where there is no IPv6.
+    pub fn listen(&mut self, host: Option<IpAddr>, port: u16) -> io::Result<SocketAddr> {
+        let listener =
+            socket::listen((host.unwrap_or(Ipv6Addr::UNSPECIFIED.into()), port).into()).or_else(|error| {
+                let lacks_ipv6 =
+                    host.is_none() && matches!(error.raw_os_error(), Some(libc::EAFNOSUPPORT | libc::EADDRNOTAVAIL));
+                if lacks_ipv6 { socket::listen((Ipv4Addr::UNSPECIFIED, port).into()) } else { Err(error) }
+            })?;
+        self.register(listener.as_raw_fd(), Token(Role::Listener, 0), Interest::READABLE)?;
+        self.listener.insert(listener).local_addr()
+    }
+
+    /// Stdin and stdout, for the conn in this slot.
+    pub fn open_stdio(&mut self, token: Token) -> io::Result<(Handle, Handle)> {
+        let (stdin, stdout) =
+            (Inherited::open(io::stdin().as_fd(), false)?, Inherited::open(io::stdout().as_fd(), true)?);
+        Ok((
+            self.add(Endpoint::Inherited(stdin), token, Interest::READABLE)?,
+            self.add(Endpoint::Inherited(stdout), token, Interest::WRITABLE)?,
+        ))
+    }
+
+    /// Stdin, if a launcher holds its other end.
+    pub fn open_lifeline(&mut self) -> Option<Handle> {
+        let stdin = Inherited::open(io::stdin().as_fd(), false).ok().filter(|stdin| stdin.is_pipe_or_socket)?;
+        self.add(Endpoint::Inherited(stdin), Token(Role::Lifeline, 0), Interest::READABLE).ok()
+    }
+
+    fn register(&self, fd: RawFd, Token(role, slot): Token, interest: Interest) -> io::Result<()> {
+        match self.poll.registry().register(
+            &mut SourceFd(&fd),
+            mio::Token(slot * ROLES.len() + role as usize),
+            interest,
+        ) {
+            // Files cannot be polled, and are always ready.
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn add(&mut self, endpoint: Endpoint, token: Token, interest: Interest) -> io::Result<Handle> {
+        self.register(endpoint.fd(), token, interest)?;
+        Ok(Handle(self.endpoints.insert(endpoint) as u32))
+    }
+
+    fn endpoint(&mut self, handle: Handle) -> io::Result<&mut Endpoint> {
+        self.endpoints.get_mut(handle.0 as usize).ok_or(io::ErrorKind::NotConnected.into())
+    }
+
+    fn watch_child(&mut self, child: spawn::Spawned, slot: usize) -> io::Result<Spawned> {
+        self.register(child.stdin.as_raw_fd(), Token(Role::Child, slot), Interest::WRITABLE)?;
+        self.register(child.stdout.as_raw_fd(), Token(Role::Child, slot), Interest::READABLE)?;
+        self.register(child.stderr.as_raw_fd(), Token(Role::ChildStderr, slot), Interest::READABLE)?;
+        let [stdin, stdout, stderr] = [child.stdin, child.stdout, child.stderr]
+            .map(|pipe| Handle(self.endpoints.insert(Endpoint::Pipe(pipe)) as u32));
+        // Without one, SIGCHLD leads to the same place.
+        let pidfd = spawn::open_pidfd(child.pid)
+            .and_then(|file| self.add(Endpoint::Pipe(file), Token(Role::Processes, 0), Interest::READABLE));
+        Ok(Spawned { pid: child.pid, stdin, stdout, stderr, pidfd: pidfd.ok() })
+    }
+}
+
+fn variable_name(entry: &CStr) -> &[u8] {
+    entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
+}
+
+/// Searches the child's own `PATH`, as a shell would.
+fn find_program(program: &CStr, environment: &[&CStr]) -> io::Result<CString> {
+    if program.to_bytes().contains(&b'/') {
+        return Ok(program.to_owned());
+    }
+    let path = environment
+        .iter()
+        .find_map(|entry| entry.to_bytes().strip_prefix(b"PATH="))
+        .unwrap_or(b"/usr/local/bin:/usr/bin:/bin");
+    let mut candidates =
+        std::env::split_paths(OsStr::from_bytes(path)).map(|folder| folder.join(OsStr::from_bytes(program.to_bytes())));
+    let found =
+        candidates.find(|file| file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0));
+    let found = found.ok_or_else(|| {
+        io::Error::new(io::ErrorKind::NotFound, format!("{} was not found in PATH", program.to_string_lossy()))
+    })?;
+    Ok(CString::new(found.as_os_str().as_bytes())?)
+}
+
+/// Names what was missing, which the system's error does not.
+fn explain(error: io::Error, launch: &Launch) -> io::Error {
+    let directory = launch
+        .directory
+        .as_ref()
+        .map(|path| Path::new(OsStr::from_bytes(path.to_bytes())))
+        .filter(|path| !path.is_dir());
+    let cause = match (error.raw_os_error(), directory) {
+        (Some(libc::ENOENT | libc::ENOTDIR), Some(directory)) => {
+            format!("its cwd {} is not a directory", directory.display())
+        }
+        (Some(libc::ENOENT), None) if launch.program() == SHELL => {
+            format!("the command needs a shell, and {SHELL} was not found")
+        }
+        (Some(libc::ENOENT), None) => format!("{}, or its interpreter, was not found", launch.program()),
+        (Some(libc::EACCES), _) => format!("{}: permission denied", launch.program()),
+        _ => return error,
+    };
+    io::Error::new(error.kind(), cause)
+}
+
+impl Os for Linux {
+    fn poll(&mut self, events: &mut Vec<Event>, timeout: Option<Time>) {
+        // The only possible error is an interruption, which is a turn without events.
+        self.poll.poll(&mut self.events, timeout).ok();
+        events.extend(self.events.iter().map(|event| Event {
+            token: Token(ROLES[event.token().0 % ROLES.len()], event.token().0 / ROLES.len()),
+            is_readable: event.is_readable() || event.is_read_closed() || event.is_error(),
+            is_writable: event.is_writable() || event.is_write_closed() || event.is_error(),
+            has_hung_up: event.is_read_closed(),
+        }));
+    }
+
+    fn now(&self) -> Time {
+        self.started.elapsed()
+    }
+
+    fn wall_clock(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn flush_log(&mut self) -> bool {
+        let mut is_flushed = true;
+        for index in 0..self.log_sinks.len() {
+            let (sink, stream) = &mut self.log_sinks[index];
+            let fd = stream.as_raw_fd();
+            if !sink.flush_with(|bytes| stream.write(&[IoSlice::new(bytes)])) {
+                // Only a sink that has blocked is watched. After the first time it is registered already.
+                self.register(fd, Token(Role::Log, 0), Interest::WRITABLE).ok();
+                is_flushed = false;
+            }
+        }
+        is_flushed
+    }
+
+    fn accept(&mut self, token: Token) -> io::Result<Handle> {
+        let (socket, _) = self.listener.as_ref().ok_or(io::ErrorKind::WouldBlock)?.accept()?;
+        self.add(Endpoint::Socket(socket), token, BOTH)
+    }
+
+    fn close_listener(&mut self) {
+        self.listener = None;
+    }
+
+    fn connect(&mut self, address: SocketAddr, token: Token) -> io::Result<Handle> {
+        let socket = TcpStream::connect(address)?;
+        socket::tune(&socket);
+        self.add(Endpoint::Socket(socket), token, BOTH)
+    }
+
+    fn is_connected(&mut self, handle: Handle) -> io::Result<bool> {
+        let Endpoint::Socket(socket) = self.endpoint(handle)? else { return Ok(true) };
+        socket.take_error()?.map_or(Ok(socket.peer_addr().is_ok()), Err)
+    }
+
+    fn read(&mut self, handle: Handle, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.endpoint(handle)? {
+            Endpoint::Socket(socket) => socket.read(buffer),
+            Endpoint::Pipe(pipe) => pipe.read(buffer),
+            Endpoint::Inherited(stream) => stream.read(buffer),
+        }
+    }
+
+    fn write(&mut self, handle: Handle, slices: &[IoSlice]) -> io::Result<usize> {
+        match (self.endpoint(handle)?, slices) {
+            (Endpoint::Socket(socket), [only]) => socket.write(only),
+            (Endpoint::Socket(socket), _) => socket.write_vectored(slices),
+            (Endpoint::Pipe(pipe), _) => pipe.write_vectored(slices),
+            (Endpoint::Inherited(stream), _) => stream.write(slices),
+        }
+    }
+
+    fn shut_down_writing(&mut self, handle: Handle) {
+        if let Ok(Endpoint::Socket(socket)) = self.endpoint(handle) {
+            socket.shutdown(Shutdown::Write).ok();
+        }
+    }
+
+    fn unread_bytes(&mut self, pipe: Handle) -> usize {
+        if let Ok(Endpoint::Pipe(pipe)) = self.endpoint(pipe) { spawn::unread_bytes(pipe) } else { 0 }
+    }
+
+    fn close(&mut self, handle: Handle) {
+        // A child that is between clone and exec still holds a duplicate, which would keep the events coming.
+        if let Some(endpoint) = self.endpoints.try_remove(handle.0 as usize) {
+            self.poll.registry().deregister(&mut SourceFd(&endpoint.fd())).ok();
+        }
+    }
+
+    fn spawn(&mut self, launch: &Launch, variables: &[CString], subreaper: bool, slot: usize) -> io::Result<Spawned> {
+        let is_overridden =
+            |entry: &CString| variables.iter().any(|variable| variable_name(variable) == variable_name(entry));
+        let entries = launch.environment.iter().filter(|entry| !is_overridden(entry)).chain(variables);
+        let environment: Vec<&CStr> = entries.map(CString::as_c_str).collect();
+        let path = find_program(&launch.argv[0], &environment)?;
+        let directory = launch.directory.as_deref();
+        let plan = spawn::Plan {
+            path: &path,
+            arguments: &launch.argv,
+            environment: &environment,
+            directory,
+            subreaper,
+            file_limit: self.file_limit,
+        };
+        let child = spawn::spawn(&plan).or_else(|error| match error.raw_os_error() {
+            // A script with no #! line, which a shell would run itself.
+            Some(libc::ENOEXEC) => {
+                let arguments = [&[CString::new(SHELL)?, path.clone()], &launch.argv[1..]].concat();
+                spawn::spawn(&spawn::Plan { path: &arguments[0], arguments: &arguments, ..plan })
+            }
+            _ => Err(explain(error, launch)),
+        })?;
+        let pid = child.pid;
+        self.watch_child(child, slot).inspect_err(|_| process::kill(-pid, libc::SIGKILL))
+    }
+
+    fn start_lookup(&mut self, host: &str) -> io::Result<(i32, Handle)> {
+        let highest_fd = self.endpoints.iter().map(|(_, endpoint)| endpoint.fd()).max().unwrap_or(0).max(32);
+        let (pid, answer) = lookup::start(host, highest_fd)?;
+        Ok((pid, Handle(self.endpoints.insert(Endpoint::Pipe(answer)) as u32)))
+    }
+
+    fn take_signal(&mut self) -> Option<i32> {
+        self.signals.take()
+    }
+
+    fn kill(&mut self, pid: i32, signal: i32) {
+        process::kill(pid, signal);
+    }
+
+    fn peek_exited(&mut self) -> Option<i32> {
+        process::peek_exited()
+    }
+
+    fn reap(&mut self, pid: i32) -> ExitStatus {
+        process::reap(pid)
+    }
+
+    fn own_children(&mut self) -> Option<Vec<i32>> {
+        let pid = std::process::id() as i32;
+        self.has_procfs.then(|| procfs::children(pid, pid).ok()).flatten()
+    }
+
+    fn ancestry(&mut self, pid: i32) -> Option<Ancestry> {
+        procfs::ancestry(pid)
+    }
+
+    fn ticks_since_boot(&self) -> u64 {
+        process::ticks_since_boot()
+    }
+
+    fn tree_resident_bytes(&mut self, pid: i32) -> u64 {
+        if self.has_procfs { procfs::tree_resident_bytes(pid) } else { 0 }
+    }
+}

@@ -1,0 +1,333 @@
+//! The loop. It owns every socket, pipe and child, and is the only code that talks to the system.
+//!
+//! One turn: poll, read the clock, note readiness, serve each ready peer up to its share, fire timers,
+//! admit what waits, and then write to each peer once.
+
+mod accept;
+mod children;
+mod conns;
+mod dial;
+mod duplex;
+pub mod linux;
+pub mod os;
+mod pressure;
+mod shutdown;
+mod strays;
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
+mod tls;
+mod upstreams;
+
+#[cfg(test)]
+mod invariants;
+
+use crate::base::Time;
+use crate::base::arena::{Arena, Key, keys};
+use crate::base::budget::Budget;
+use crate::base::logging::Sink;
+use crate::base::timers::Timers;
+use crate::config::model::Config;
+use crate::hub::Hub;
+use crate::hub::ports::{Action, Command, ConnId, LinkId};
+use crate::limits;
+use crate::mcp::names::Secret;
+use duplex::Duplex;
+use os::{Event, Handle, Os, Role, Token};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use tls::TlsSettings;
+
+keys!(ChildId, UpstreamId);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Peer {
+    Conn(ConnId),
+    Child(ChildId),
+    Upstream(UpstreamId),
+}
+
+#[derive(Clone, Copy)]
+enum Alarm {
+    Peer(Peer),
+    Remote(LinkId),
+    Lookup(i32),
+    Stray(i32),
+    Accept,
+    Pressure,
+    Shutdown,
+}
+
+enum BackKind {
+    Child(ChildId),
+    Remote(Box<upstreams::RemoteBack>),
+}
+
+struct Back {
+    link: LinkId,
+    kind: BackKind,
+    /// The slow client that it waits for.
+    paused_by: Option<ConnId>,
+}
+
+pub struct Reactor<O> {
+    pub os: O,
+    hub: Hub,
+    budget: Budget,
+    tls: TlsSettings,
+    conns: Arena<ConnId, conns::Conn>,
+    children: Arena<ChildId, children::Child>,
+    upstreams: Arena<UpstreamId, upstreams::Upstream>,
+    /// By the slot of each one's link.
+    backs: Vec<Option<Back>>,
+    listener: accept::Listener,
+    strays: strays::Strays,
+    lookups: dial::Lookups,
+    pressure: pressure::Pressure,
+    shutdown: shutdown::Shutdown,
+    timers: Timers<Alarm>,
+    events: Vec<Event>,
+    ready: VecDeque<Peer>,
+    dirty: VecDeque<Peer>,
+    /// Remotes that may have a request to make.
+    restless: VecDeque<LinkId>,
+    /// The link whose output is being delivered.
+    source: Option<LinkId>,
+    /// Where every read lands.
+    scratch: Vec<u8>,
+    date: (u64, String),
+}
+
+impl<O: Os> Reactor<O> {
+    pub fn new(
+        os: O,
+        config: Rc<Config>,
+        file_limit: usize,
+        random: Box<dyn FnMut() -> Secret>,
+    ) -> Result<Self, String> {
+        let budget = Budget::new(config.limits.memory, config.limits.message);
+        let mut reactor = Self {
+            os,
+            tls: TlsSettings::new(&config)?,
+            listener: accept::Listener::new(&config, &budget, file_limit),
+            hub: Hub::new(config, budget.clone(), random),
+            budget,
+            conns: Arena::default(),
+            children: Arena::default(),
+            upstreams: Arena::default(),
+            backs: Vec::new(),
+            strays: strays::Strays::default(),
+            lookups: dial::Lookups::default(),
+            pressure: pressure::Pressure::default(),
+            shutdown: shutdown::Shutdown::default(),
+            timers: Timers::default(),
+            events: Vec::new(),
+            ready: VecDeque::new(),
+            dirty: VecDeque::new(),
+            restless: VecDeque::new(),
+            source: None,
+            scratch: vec![0; limits::READ_BYTES],
+            date: (u64::MAX, String::new()),
+        };
+        reactor.note_inherited_children();
+        reactor.hub.start_servers();
+        Ok(reactor)
+    }
+
+    pub fn watch_lifeline(&mut self, stdin: Option<Handle>) {
+        self.shutdown.lifeline = stdin;
+    }
+
+    /// Returns the exit code, once there is nothing left to do.
+    pub fn turn(&mut self) -> Option<u8> {
+        self.settle();
+        let is_log_flushed = self.os.flush_log();
+        if let Some(code) = self.continue_shutdown(is_log_flushed) {
+            return Some(code);
+        }
+        let has_work =
+            !self.ready.is_empty() || !self.dirty.is_empty() || !self.restless.is_empty() || self.listener.has_work();
+        let due = self.timers.next_due().into_iter().chain(self.hub.poll_timeout()).min();
+        let timeout = if has_work { Some(Time::ZERO) } else { due.map(|due| due.saturating_sub(self.hub.now)) };
+        self.os.poll(&mut self.events, timeout);
+        self.read_clock();
+
+        let (mut has_process_news, mut has_lifeline_news) = (false, false);
+        while let Some(event) = self.events.pop() {
+            has_process_news |= event.token.0 == Role::Processes;
+            has_lifeline_news |= event.token.0 == Role::Lifeline;
+            self.note(&event);
+        }
+        for _ in 0..self.ready.len() {
+            if let Some(peer) = self.ready.pop_front() {
+                self.serve(peer);
+            }
+        }
+        if has_process_news {
+            self.handle_signals();
+            self.reap();
+        }
+        if has_lifeline_news {
+            self.read_lifeline();
+        }
+        self.accept();
+        self.fire_timers();
+        None
+    }
+
+    fn read_clock(&mut self) {
+        self.hub.now = self.os.now();
+        if self.date.0 != self.hub.now.as_secs() {
+            self.date = (self.hub.now.as_secs(), httpdate::fmt_http_date(self.os.wall_clock()));
+        }
+    }
+
+    fn note(&mut self, event: &Event) {
+        let Token(role, slot) = event.token;
+        let peer = match role {
+            Role::Listener => return self.listener.is_ready = true,
+            Role::Processes | Role::Log | Role::Lifeline => return,
+            Role::Conn => self.conns.at_index(slot).map(|(id, _)| Peer::Conn(id)),
+            Role::Upstream => self.upstreams.at_index(slot).map(|(id, _)| Peer::Upstream(id)),
+            Role::Child | Role::ChildStderr => self.children.at_index(slot).map(|(id, child)| {
+                child.has_stderr_input |= role == Role::ChildStderr;
+                Peer::Child(id)
+            }),
+        };
+        let Some((peer, duplex)) = peer.and_then(|peer| Some((peer, self.duplex(peer)?))) else { return };
+        if role != Role::ChildStderr {
+            duplex.note(event);
+        }
+        if event.is_writable && duplex.has_output() {
+            self.mark_dirty(peer);
+        }
+        self.mark_ready(peer);
+    }
+
+    fn duplex(&mut self, peer: Peer) -> Option<&mut Duplex> {
+        match peer {
+            Peer::Conn(id) => self.conns.get_mut(id).map(|conn| &mut conn.duplex),
+            Peer::Child(id) => self.children.get_mut(id).map(|child| &mut child.duplex),
+            Peer::Upstream(id) => self.upstreams.get_mut(id).map(|upstream| &mut upstream.duplex),
+        }
+    }
+
+    fn mark_ready(&mut self, peer: Peer) {
+        if self.duplex(peer).is_some_and(|duplex| !std::mem::replace(&mut duplex.is_queued, true)) {
+            self.ready.push_back(peer);
+        }
+    }
+
+    fn mark_dirty(&mut self, peer: Peer) {
+        if self.duplex(peer).is_some_and(|duplex| !std::mem::replace(&mut duplex.is_dirty, true)) {
+            self.dirty.push_back(peer);
+        }
+    }
+
+    fn serve(&mut self, peer: Peer) {
+        let Some(duplex) = self.duplex(peer) else { return };
+        duplex.is_queued = false;
+        let mut scratch = std::mem::take(&mut self.scratch);
+        match peer {
+            Peer::Conn(id) => self.serve_conn(id, &mut scratch),
+            Peer::Child(id) => self.serve_child(id, &mut scratch),
+            Peer::Upstream(id) => self.serve_upstream(id, &mut scratch),
+        }
+        self.scratch = scratch;
+        self.obey();
+    }
+
+    fn fire_timers(&mut self) {
+        while self.hub.handle_timeout() {
+            self.obey();
+        }
+        while let Some(alarm) = self.timers.pop_due(self.hub.now) {
+            match alarm {
+                Alarm::Peer(Peer::Conn(id)) => self.handle_conn_timeout(id),
+                Alarm::Peer(Peer::Child(id)) => self.handle_child_timeout(id),
+                Alarm::Peer(Peer::Upstream(id)) => self.handle_upstream_timeout(id),
+                Alarm::Remote(link) => self.restless.push_back(link),
+                Alarm::Lookup(pid) => self.os.kill(pid, libc::SIGKILL),
+                Alarm::Stray(pid) => self.kill_stray(pid),
+                Alarm::Accept => self.listener.is_paused = false,
+                Alarm::Pressure => self.relieve_pressure(),
+                Alarm::Shutdown => {}
+            }
+            self.obey();
+        }
+    }
+
+    /// The end of a turn: starts what has been admitted, and writes what has gathered.
+    fn settle(&mut self) {
+        self.obey();
+        if self.hub.needs_admission() {
+            if self.hub.has_queued_links() {
+                self.hub.refresh_measurements(limits::MEASUREMENTS_A_TURN);
+                self.obey();
+            }
+            self.hub.admit();
+            self.obey();
+        }
+        for _ in 0..self.restless.len() {
+            if let Some(link) = self.restless.pop_front() {
+                self.pump_remote(link);
+                self.obey();
+            }
+        }
+        for _ in 0..self.dirty.len() {
+            let Some(peer) = self.dirty.pop_front() else { break };
+            self.duplex(peer).into_iter().for_each(|duplex| duplex.is_dirty = false);
+            match peer {
+                Peer::Conn(id) => self.flush_conn(id),
+                Peer::Child(id) => self.flush_child(id),
+                Peer::Upstream(id) => self.flush_upstream(id),
+            }
+            self.obey();
+        }
+        self.wake_starved();
+    }
+
+    /// Carries out the hub's actions, and those that follow from them.
+    fn obey(&mut self) {
+        while let Some(action) = self.hub.poll_action() {
+            match action {
+                Action::Front(conn, order) => self.obey_order(conn, order),
+                Action::Back(link, Command::Start(server, variables)) => self.start_back(link, &server, &variables),
+                Action::Back(link, command) => match self.back(link).map(|back| &back.kind) {
+                    Some(&BackKind::Child(child)) => self.command_child(child, command),
+                    Some(BackKind::Remote(_)) => self.command_remote(link, command),
+                    None => {}
+                },
+                Action::Report(line) => Sink::Stdout.push(format!("{line}\n").as_bytes()),
+                Action::Exit(code) => self.begin_shutdown(code, Time::ZERO),
+            }
+        }
+    }
+
+    fn back(&mut self, link: LinkId) -> Option<&mut Back> {
+        self.backs.get_mut(link.index())?.as_mut().filter(|back| back.link == link)
+    }
+
+    fn add_back(&mut self, link: LinkId, kind: BackKind) {
+        self.backs.resize_with(self.backs.len().max(link.index() + 1), || None);
+        self.backs[link.index()] = Some(Back { link, kind, paused_by: None });
+        self.hub.handle_started(link);
+    }
+
+    fn remove_back(&mut self, link: LinkId) -> Option<Back> {
+        self.backs.get_mut(link.index())?.take_if(|back| back.link == link)
+    }
+
+    fn is_paused(&mut self, link: LinkId) -> bool {
+        self.back(link).is_some_and(|back| back.paused_by.is_some())
+    }
+
+    fn resume_back(&mut self, link: LinkId) {
+        let Some(back) = self.back(link) else { return };
+        back.paused_by = None;
+        match &back.kind {
+            &BackKind::Child(child) => self.mark_ready(Peer::Child(child)),
+            BackKind::Remote(remote) => {
+                remote.upstreams.clone().into_iter().for_each(|id| self.mark_ready(Peer::Upstream(id)))
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Everything that the loop asks of the system, so that the same loop can run on a simulated one.
+
+use crate::base::Time;
+use crate::config::command::Launch;
+use crate::sys::procfs::Ancestry;
+use std::ffi::CString;
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::process::ExitStatus;
+use std::time::SystemTime;
+
+/// An open socket or pipe.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Handle(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Listener,
+    /// A signal has come, or a child has exited.
+    Processes,
+    Log,
+    /// The stdin of a listening gateway, whose end is a request to stop.
+    Lifeline,
+    Conn,
+    Child,
+    ChildStderr,
+    Upstream,
+}
+
+/// Names a record by its slot alone. A turn notes every event before it frees or makes any record.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Token(pub Role, pub usize);
+
+/// Edge-triggered.
+pub struct Event {
+    pub token: Token,
+    pub is_readable: bool,
+    pub is_writable: bool,
+    pub has_hung_up: bool,
+}
+
+pub struct Spawned {
+    pub pid: i32,
+    pub stdin: Handle,
+    pub stdout: Handle,
+    pub stderr: Handle,
+    pub pidfd: Option<Handle>,
+}
+
+pub trait Os {
+    fn poll(&mut self, events: &mut Vec<Event>, timeout: Option<Time>);
+    fn now(&self) -> Time;
+    fn wall_clock(&self) -> SystemTime;
+    /// Writes what it can of the log. Returns whether that was all.
+    fn flush_log(&mut self) -> bool;
+
+    fn accept(&mut self, token: Token) -> io::Result<Handle>;
+    fn close_listener(&mut self);
+    fn connect(&mut self, address: SocketAddr, token: Token) -> io::Result<Handle>;
+    fn is_connected(&mut self, handle: Handle) -> io::Result<bool>;
+    fn read(&mut self, handle: Handle, buffer: &mut [u8]) -> io::Result<usize>;
+    fn write(&mut self, handle: Handle, slices: &[IoSlice]) -> io::Result<usize>;
+    fn shut_down_writing(&mut self, handle: Handle);
+    fn unread_bytes(&mut self, pipe: Handle) -> usize;
+    fn close(&mut self, handle: Handle);
+
+    /// `slot` goes into the tokens of the child's pipes.
+    fn spawn(&mut self, launch: &Launch, variables: &[CString], subreaper: bool, slot: usize) -> io::Result<Spawned>;
+    /// Starts a process that writes a host's addresses to the pipe, and exits.
+    fn start_lookup(&mut self, host: &str) -> io::Result<(i32, Handle)>;
+    fn take_signal(&mut self) -> Option<i32>;
+    fn kill(&mut self, pid: i32, signal: i32);
+    fn peek_exited(&mut self) -> Option<i32>;
+    fn reap(&mut self, pid: i32) -> ExitStatus;
+    /// `None` without /proc.
+    fn own_children(&mut self) -> Option<Vec<i32>>;
+    fn ancestry(&mut self, pid: i32) -> Option<Ancestry>;
+    fn ticks_since_boot(&self) -> u64;
+    fn tree_resident_bytes(&mut self, pid: i32) -> u64;
+}

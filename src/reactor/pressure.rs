@@ -1,0 +1,172 @@
+//! What happens when memory runs short: peers wait their turn, and those that hold memory without using it go.
+
+use super::os::Os;
+use super::{Alarm, Peer, Reactor};
+use crate::base::Time;
+use crate::base::budget::Pool;
+use crate::base::timers::Timer;
+use crate::limits;
+use crate::rpc::fault::Fault;
+use std::collections::VecDeque;
+
+#[derive(Default)]
+pub(super) struct Pressure {
+    /// Peers that have input and no memory for it, in the order in which they came to wait.
+    pub starved: VecDeque<Peer>,
+    timer: Timer,
+}
+
+/// Memory that a peer holds, and whether that is input which it has not finished or output which it has not read.
+struct Hoard {
+    peer: Peer,
+    bytes: usize,
+    is_input: bool,
+}
+
+impl<O: Os> Reactor<O> {
+    pub(super) fn starve(&mut self, peer: Peer) {
+        let now = self.hub.now;
+        let Some(duplex) = self.duplex(peer).filter(|duplex| duplex.starved_since.is_none()) else { return };
+        duplex.starved_since = Some(now);
+        self.pressure.starved.push_back(peer);
+        // What is only kept in case a client resumes can go at once.
+        let delay = if self.pressure.starved.len() == 1 { Time::ZERO } else { limits::RECHECK };
+        self.timers.advance(&mut self.pressure.timer, Alarm::Pressure, now + delay);
+    }
+
+    /// Whether the peer could read now, if it still waits to.
+    fn can_be_fed(&mut self, peer: Peer) -> Option<bool> {
+        self.duplex(peer)?.starved_since?;
+        let (link, allowance) = match peer {
+            Peer::Conn(id) => {
+                let conn = self.conns.get(id)?;
+                return (conn.pipelined.is_none() && conn.has_appetite(&self.budget))
+                    .then(|| conn.allowance(&self.budget) > 0);
+            }
+            Peer::Child(id) => {
+                self.children.get(id).map(|child| (Some(child.link), child.duplex.inbox.allowance(0)))?
+            }
+            Peer::Upstream(id) => {
+                self.upstreams.get(id).map(|upstream| (upstream.link, upstream.duplex.inbox.allowance(0)))?
+            }
+        };
+        (!link.is_some_and(|link| self.is_paused(link))).then_some(allowance > 0)
+    }
+
+    /// A peer keeps its place until it has really read.
+    pub(super) fn wake_starved(&mut self) {
+        for _ in 0..self.pressure.starved.len() {
+            let Some(peer) = self.pressure.starved.pop_front() else { break };
+            match self.can_be_fed(peer).filter(|_| self.duplex(peer).is_some_and(|duplex| duplex.is_readable)) {
+                Some(can_read) => {
+                    self.pressure.starved.push_back(peer);
+                    if can_read {
+                        self.mark_ready(peer);
+                    }
+                }
+                None => self.duplex(peer).into_iter().for_each(|duplex| duplex.starved_since = None),
+            }
+        }
+        if self.pressure.starved.is_empty() {
+            self.pressure.starved.shrink_to(64);
+            self.timers.clear(&mut self.pressure.timer);
+        }
+    }
+
+    pub(super) fn relieve_pressure(&mut self) {
+        let now = self.hub.now;
+        self.timers.set(&mut self.pressure.timer, Alarm::Pressure, now + limits::RECHECK);
+        let mut longest_waits = [None; 2];
+        for peer in self.pressure.starved.clone() {
+            let Some(since) = self.duplex(peer).and_then(|duplex| duplex.starved_since) else { continue };
+            let pool = if matches!(peer, Peer::Conn(_)) && !self.budget.is_overdrawn(Pool::Reply) {
+                Pool::Request
+            } else {
+                Pool::Reply
+            };
+            longest_waits[pool as usize] = longest_waits[pool as usize].max(Some(now - since));
+            if now - since >= self.hub.config.limits.queue_timeout.max(limits::RECHECK) {
+                self.take_memory_from(peer, true, "it waited for memory for all of --queueTimeout (--maxMemory)");
+            }
+        }
+        for (pool, wait) in [Pool::Request, Pool::Reply].into_iter().zip(longest_waits) {
+            if wait.is_some_and(|wait| pool == Pool::Request || !self.hub.shed_replies(wait >= limits::STALL)) {
+                self.evict_hoarders(pool);
+            }
+        }
+    }
+
+    fn evict_hoarders(&mut self, pool: Pool) {
+        let mut hoards = self.hoards(pool);
+        hoards.sort_by_key(|hoard| std::cmp::Reverse(hoard.bytes));
+        let mut wanted = self.budget.slack(pool) / 2;
+        for Hoard { peer, bytes, is_input } in hoards {
+            self.take_memory_from(
+                peer,
+                is_input,
+                "it held memory without progress while others needed it (--maxMemory)",
+            );
+            let Some(rest) = wanted.checked_sub(bytes) else { break };
+            wanted = rest;
+        }
+    }
+
+    fn hoards(&mut self, pool: Pool) -> Vec<Hoard> {
+        let now = self.hub.now;
+        let conns = self.conns.iter().filter(|(_, conn)| !conn.is_stdio()).map(|(id, conn)| {
+            // A shared child must never wait long for one of its clients.
+            let is_holding_up = conn.behind_shared_since.is_some()
+                && conn.duplex.blocked_since.is_some_and(|since| since + limits::SHARED_STALL <= now);
+            let is_holding_up =
+                is_holding_up || conn.behind_shared_since.is_some_and(|since| since + limits::STALL <= now);
+            (Peer::Conn(id), &conn.duplex, Pool::Request, None, is_holding_up)
+        });
+        let children = self
+            .children
+            .iter()
+            .map(|(id, child)| (Peer::Child(id), &child.duplex, Pool::Reply, Some(child.link), false));
+        let upstreams = self
+            .upstreams
+            .iter()
+            .map(|(id, upstream)| (Peer::Upstream(id), &upstream.duplex, Pool::Reply, upstream.link, false));
+        let is_paused = |link| self.backs.iter().flatten().any(|back| back.link == link && back.paused_by.is_some());
+        let hoards = conns.chain(children).chain(upstreams).filter_map(|(peer, duplex, reads, link, is_holding_up)| {
+            if reads != pool {
+                let is_stalled =
+                    is_holding_up || duplex.blocked_since.is_some_and(|since| since + limits::STALL <= now);
+                return is_stalled.then_some(Hoard { peer, bytes: duplex.outbox.len(), is_input: false });
+            }
+            let (patience, least) =
+                if link.is_some() { (limits::STALL, limits::SMALL_READ_BYTES) } else { (limits::CLIENT_STALL, 0) };
+            let is_stalled =
+                duplex.inbox.len() > least && duplex.read_progress + patience <= now && duplex.starved_since.is_none();
+            (is_stalled && !link.is_some_and(is_paused)).then_some(Hoard {
+                peer,
+                bytes: duplex.inbox.capacity(),
+                is_input: true,
+            })
+        });
+        hoards.collect()
+    }
+
+    fn take_memory_from(&mut self, peer: Peer, is_input: bool, reason: &str) {
+        self.duplex(peer).into_iter().for_each(|duplex| duplex.starved_since = None);
+        match peer {
+            Peer::Conn(id) if is_input => {
+                self.with_front(id, |front, context| {
+                    front.refuse(context, &Fault::busy(format!("The request was dropped: {reason}")))
+                });
+                self.mark_ready(peer);
+            }
+            Peer::Conn(id) => {
+                log::warn!("Dropping a client: {reason}");
+                self.close_conn(id);
+            }
+            Peer::Child(id) => {
+                self.children.get(id).into_iter().for_each(|child| self.hub.fail_link(child.link, reason))
+            }
+            Peer::Upstream(id) => self.fail_upstream(id, reason.to_owned()),
+        }
+        self.obey();
+    }
+}

@@ -1,0 +1,132 @@
+//! Signals, reloading, and the way out: drain, end every record, and exit when no process is left.
+
+use super::os::{Handle, Os};
+use super::tls::TlsSettings;
+use super::{Alarm, Reactor};
+use crate::base::Time;
+use crate::base::timers::Timer;
+use crate::config::model::Config;
+use crate::limits;
+use std::io::ErrorKind;
+use std::rc::Rc;
+
+#[derive(Clone, Copy, Default)]
+enum Phase {
+    #[default]
+    Running,
+    /// Open calls may finish.
+    Draining { until: Time },
+    /// Children are exiting, and last replies are leaving.
+    Closing { since: Time },
+}
+
+#[derive(Default)]
+pub(super) struct Shutdown {
+    phase: Phase,
+    code: u8,
+    pub lifeline: Option<Handle>,
+    timer: Timer,
+}
+
+impl<O: Os> Reactor<O> {
+    pub(super) fn handle_signals(&mut self) {
+        while let Some(signal) = self.os.take_signal() {
+            let is_running = matches!(self.shutdown.phase, Phase::Running);
+            match signal {
+                libc::SIGCHLD => {}
+                libc::SIGHUP if self.hub.config.is_from_file && !self.hub.config.check => {
+                    if is_running {
+                        self.reload().unwrap_or_else(|error| log::error!("The configuration stays as it was: {error}"));
+                    }
+                }
+                // A second signal does not wait for calls.
+                _ if is_running => self.begin_shutdown(self.hub.config.check.into(), self.drain_timeout()),
+                _ => self.begin_shutdown(0, Time::ZERO),
+            }
+        }
+    }
+
+    fn drain_timeout(&self) -> Time {
+        self.hub.config.limits.drain_timeout.unwrap_or(limits::DRAIN_TIMEOUT)
+    }
+
+    fn reload(&mut self) -> Result<(), String> {
+        let config = Config::new(self.hub.config.settings.clone())?;
+        self.tls = TlsSettings::new(&config)?;
+        config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        log::info!("Reloaded the configuration: {} servers", config.servers.len());
+        self.hub.handle_config(Rc::new(config));
+        self.obey();
+        Ok(())
+    }
+
+    pub(super) fn read_lifeline(&mut self) {
+        let Some(stdin) = self.shutdown.lifeline else { return };
+        // More input brings another event, so one turn need not take it all.
+        for _ in 0..limits::WRITES_A_TURN {
+            match self.os.read(stdin, &mut self.scratch) {
+                Ok(1..) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Ok(0) | Err(_) => {
+                    log::info!("Stdin has closed");
+                    self.shutdown.lifeline.take().into_iter().for_each(|stdin| self.os.close(stdin));
+                    return self.begin_shutdown(0, self.drain_timeout());
+                }
+            }
+        }
+    }
+
+    /// The first reason to exit gives the code.
+    pub(super) fn begin_shutdown(&mut self, code: u8, patience: Time) {
+        let until = match self.shutdown.phase {
+            Phase::Running => {
+                if !self.hub.config.check {
+                    log::info!("Shutting down");
+                }
+                self.shutdown.code = code;
+                self.hub.start_draining();
+                self.hub.now + patience
+            }
+            Phase::Draining { until } => until.min(self.hub.now + patience),
+            Phase::Closing { .. } => return,
+        };
+        self.shutdown.phase = Phase::Draining { until };
+        self.timers.set(&mut self.shutdown.timer, Alarm::Shutdown, until);
+    }
+
+    pub(super) fn continue_shutdown(&mut self, is_log_flushed: bool) -> Option<u8> {
+        let now = self.hub.now;
+        match self.shutdown.phase {
+            Phase::Running => {}
+            Phase::Draining { until } if now < until && self.hub.has_open_calls() => {}
+            Phase::Draining { .. } => {
+                self.shutdown.phase = Phase::Closing { since: now };
+                self.stop_accepting();
+                self.hub.end_everything();
+                self.obey();
+                self.sweep(self.hub.config.keep_daemons);
+                self.timers.set(&mut self.shutdown.timer, Alarm::Shutdown, now);
+            }
+            Phase::Closing { since } => {
+                // A process that KILL does not end, such as one stuck on a disk, is not waited for.
+                let is_overdue = now >= since + self.hub.config.limits.kill_timeout + limits::FAREWELL;
+                let is_moving =
+                    |blocked: Option<Time>| blocked.is_none_or(|blocked| now < blocked.max(since) + limits::FAREWELL);
+                for id in self
+                    .conns
+                    .ids_where(|conn| is_overdue || !conn.duplex.has_output() || !is_moving(conn.duplex.blocked_since))
+                {
+                    self.close_conn(id);
+                }
+                self.close_idle_upstreams();
+                let is_done = self.conns.is_empty() && self.backs.iter().all(Option::is_none) && self.strays.is_empty();
+                if is_overdue || (is_done && (is_log_flushed || now >= since + limits::TERM_DELAY)) {
+                    self.timers.clear(&mut self.shutdown.timer);
+                    return Some(self.shutdown.code);
+                }
+                self.timers.set(&mut self.shutdown.timer, Alarm::Shutdown, now + limits::RECHECK);
+            }
+        }
+        None
+    }
+}
