@@ -33,16 +33,19 @@ fn progress_restarts_the_timeout_and_zero_means_none() {
     }
 }
 
-/// One test, since each part needs the same ten seconds.
+/// One test, so that its parts wait out their fixed deadlines together.
 #[test]
-fn a_trickled_head_is_cut_off_while_an_idle_connection_stays() {
+fn a_trickled_head_and_a_stalled_body_are_cut_off_while_an_idle_connection_stays() {
     let gateway = Setup::stateless("--healthEndpoint /up").start();
     let mut first = gateway.get("/up").send();
     assert_eq!(first.text(), "ok");
+    let stalled = gateway.connect().write(gateway.post(list_tools(1)).head() + "{");
     let mut trickler = Some(gateway.connect().write("POST /mcp HTTP/1.1\r\nCookie: "));
     wait_until("the trickled head to be cut off", || {
         trickler = trickler.take().filter(Connection::is_quiet).and_then(|it| it.try_write("x").ok());
         trickler.is_none()
     });
+    stalled.socket().set_read_timeout(Some(3 * PATIENCE)).unwrap();
+    assert_eq!(stalled.response().status, 408);
     assert_eq!(first.into_connection().write(gateway.get("/up").bytes()).response().text(), "ok");
 }

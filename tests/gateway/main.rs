@@ -26,3 +26,4 @@ mod sse_front;
 mod stateless;
 mod streamable_replies;
 mod websocket_front;
+mod without_pidfds;

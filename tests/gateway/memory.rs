@@ -203,16 +203,19 @@ fn extreme_nesting_and_ids_are_refused() {
 }
 
 #[test]
-fn sessions_and_their_capabilities_are_charged_to_the_budget() {
-    let gateway = Setup::stateful("--shared --queueTimeout 50").flags(SMALL).start();
-    let first = Session::open(&gateway);
-    let hello = gateway.post(initialize(LATEST, json!({"experimental": {"ballast": "x".repeat(64 * KIB)}})));
-    for response in (0..300).map(|_| hello.send()) {
-        if response.status != 200 {
-            response.assert_refused(503, -32603, "--maxMemory");
-            break;
+fn sessions_that_fill_the_budget_leave_room_for_connections() {
+    for ballast in [64 * KIB, 2 * KIB] {
+        let gateway = Setup::stateful("--shared --queueTimeout 50 --healthEndpoint /up").flags(SMALL).start();
+        let first = Session::open(&gateway);
+        let _protects_it_from_eviction = first.listen();
+        let hello = gateway.post(initialize(LATEST, json!({"experimental": {"ballast": "x".repeat(ballast)}})));
+        // On a slow machine the oldest sessions become evictable first, and nobody is refused.
+        if let Some(refusal) = (0..2000).map(|_| hello.send()).find(|response| response.status != 200) {
+            refusal.assert_refused(503, -32603, "--maxMemory");
         }
+        assert!(gateway.metric("sessions") > 10);
+        assert_eq!(gateway.get("/up").status(), 200);
+        assert_stayed_within_budget(&gateway);
+        first.delete();
     }
-    assert_stayed_within_budget(&gateway);
-    first.delete();
 }

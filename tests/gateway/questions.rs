@@ -86,7 +86,7 @@ fn a_question_that_cannot_be_delivered_is_refused_at_once() {
     let session = Session::open_with(&gateway, LATEST, json!({"elicitation": {}}));
     assert_error(first_answer(&session.call(asking("", SAMPLING))), -32601, "");
     let without_stream = session.post(asking("", ELICITATION)).header("Accept", "application/json");
-    assert_error(first_answer(&without_stream.reply()), -32601, "stream");
+    assert_error(first_answer(&without_stream.reply()), -32601, "plain JSON");
 }
 
 #[test]

@@ -26,7 +26,8 @@ fn routes_ignore_case_and_one_trailing_slash() {
     {
         assert_eq!(gateway.request(method, path).json(list_tools(1)).status(), 404, "{method} {path}");
     }
-    assert_eq!(gateway.request("PUT", "/mcp").json(list_tools(1)).status(), 404);
+    // Not supergateway's 404, which on this path tells a client that its session is gone.
+    assert_eq!(gateway.request("PUT", "/mcp").json(list_tools(1)).status(), 405);
 }
 
 #[test]

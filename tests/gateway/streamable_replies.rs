@@ -65,6 +65,17 @@ fn quiet_streams_carry_comments() {
 }
 
 #[test]
+fn a_stream_with_nothing_to_say_still_has_first_bytes_for_a_proxy_to_pass_on() {
+    for flags in ["", "--stateful"] {
+        let gateway = Setup::stateless("--keepAlive 1h").flags(flags).start();
+        let session = Session::open_with(&gateway, "2025-06-18", answers_questions());
+        assert!(session.post(held(1, "never")).send().event().comment.is_some(), "{flags}");
+    }
+    let gateway = Setup::stateful("--keepAlive 1h").start();
+    assert!(Session::open_with(&gateway, "2025-06-18", json!({})).listen().event().comment.is_some());
+}
+
+#[test]
 fn only_uncompressed_json_is_taken() {
     in_both_modes("", |_, session| {
         let post = || session.post(list_tools(1));

@@ -116,7 +116,8 @@ impl Client {
         let text = message.to_string();
         match &mut self.0 {
             Transport::Streamable(posts) => {
-                let (request, message) = (posts.post.clone().json(&text), parse(&text));
+                // A lone surrogate is valid on the wire, but `Value` cannot hold it.
+                let (request, message) = (posts.post.clone().json(&text), parse(&text.replace(r"\ud800", "")));
                 if message.get("id").is_none() || message.get("method").is_none() {
                     request.send().expect_status(202);
                 } else {
