@@ -3,20 +3,24 @@
 use crate::support::*;
 use std::thread;
 
-/// Makes `count` slow calls at once. Returns the most children that were seen alive together.
-fn peak_children_under_calls(gateway: &Gateway, count: usize) -> usize {
+/// Makes `calls` slow calls at once, and checks that all are answered with `slots` children alive, never more.
+fn assert_calls_take_turns(gateway: &Gateway, calls: usize, slots: usize) {
     let call = |index: usize| {
-        let reply = gateway.post(run(1, &index.to_string(), json!([{"sleep": 80}]))).reply();
+        let reply = gateway.post(run(1, &index.to_string(), json!([{"await": "full"}, {"sleep": 80}]))).reply();
         assert_eq!(content(&reply)["tag"], index.to_string());
     };
     thread::scope(|scope| {
-        let (load, mut peak) = (scope.spawn(|| at_once(count, call)), 0);
+        let load = scope.spawn(|| at_once(calls, call));
+        gateway.journal.wait_for(slots, "tools/call");
+        let mut peak = gateway.process.children().len();
+        gateway.open_gate("full");
         while !load.is_finished() {
             peak = peak.max(gateway.process.children().len());
             let_time_pass(10);
         }
-        peak
-    })
+        assert_eq!(peak, slots, "children alive at once");
+    });
+    gateway.assert_nothing_left();
 }
 
 #[track_caller]
@@ -28,24 +32,20 @@ fn assert_busy(response: Response, flag: &str) -> Value {
 #[test]
 fn thirty_slow_calls_share_four_slots() {
     let gateway = Setup::stateless("--maxChildren 4").start();
-    let peak = peak_children_under_calls(&gateway, 30);
-    assert!((1..=4).contains(&peak), "{peak} children at once");
-    gateway.assert_nothing_left();
+    assert_calls_take_turns(&gateway, 30, 4);
 }
 
 #[test]
 fn a_child_counts_until_it_has_exited() {
     let gateway = Setup::stateless("--maxChildren 2").on("eof", json!([{"sleep": 200}])).start();
-    assert_eq!(peak_children_under_calls(&gateway, 5), 2);
+    assert_calls_take_turns(&gateway, 5, 2);
 }
 
 #[test]
 fn children_are_admitted_by_the_memory_of_their_whole_trees() {
     let setup = Setup::stateless("--maxChildMemory 120MiB").on("start", json!([{"hold_memory": 40 * MIB}]));
     let gateway = setup.command("{fixture}; true").start();
-    let peak = peak_children_under_calls(&gateway, 10);
-    assert!((1..=2).contains(&peak), "{peak} children of 40 MiB at once");
-    gateway.assert_nothing_left();
+    assert_calls_take_turns(&gateway, 10, 2);
 }
 
 #[test]

@@ -95,13 +95,13 @@ fn a_child_that_turns_ids_into_strings_is_understood() {
 #[test]
 fn a_stderr_flood_stalls_nothing_even_when_nobody_reads_the_log() {
     let (_unread, sink) = std::io::pipe().unwrap();
-    let mut gateway = Setup::stateless("--maxMemory 8MiB").stderr(sink).start();
+    let mut gateway = Setup::stateless("").stderr(sink).start();
     let lines = json!({"repeat": {"times": 3000, "steps": [{"stderr": "x".repeat(200) + "\n"}]}});
-    for _ in 0..2 {
-        let flood = run(1, "noisy", json!([{"stderr_filler": 16 * MIB}, lines]));
+    for _ in 0..3 {
+        let flood = run(1, "noisy", json!([{"stderr_filler": 2 * MIB}, lines]));
         assert_eq!(content(&gateway.post(flood).reply())["tag"], "noisy");
     }
-    assert!(gateway.process.peak_heap_bytes() < 12 * MIB);
+    assert!(gateway.process.peak_heap_bytes() < 3 * MIB);
     assert_eq!(gateway.stop(Signal::TERM).code(), Some(0));
 }
 

@@ -14,7 +14,7 @@ const CLOSE: u8 = 8;
 const PING: u8 = 9;
 
 fn gateway(flags: &str) -> Gateway {
-    Setup::new("--outputTransport ws").flags(flags).start()
+    Setup::new("--outputTransport ws --keepAlive 0").flags(flags).start()
 }
 
 /// With the key of the RFC's own example.
