@@ -15,6 +15,11 @@ mod reactor;
 mod rpc;
 mod sys;
 
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
+mod sim;
+
 use base::logging::{self, Sink};
 use config::build::DEMO_SERVER;
 use config::cli::{self, Settings};

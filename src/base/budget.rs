@@ -89,9 +89,9 @@ impl Budget {
         charge.try_add(bytes).then_some(charge)
     }
 
-    /// Charges for a record that may sit idle. These leave an eighth of the pool to the calls that they make.
+    /// Charges for a record that may sit idle. These leave a quarter of the pool to connections and calls.
     pub fn lasting_record(&self, bytes: usize) -> Option<Charge> {
-        let fits = self.used(Pool::Record) + bytes <= self.limit(Pool::Record) / 8 * 7;
+        let fits = self.used(Pool::Record) + bytes <= self.limit(Pool::Record) / 4 * 3;
         fits.then(|| self.record(bytes)).flatten()
     }
 
@@ -136,9 +136,10 @@ impl Charge {
         self.bytes = bytes;
     }
 
+    /// The last sixteenth of the pool is left for connections, so that health checks and DELETE get through.
     #[must_use]
     pub fn try_add(&mut self, bytes: usize) -> bool {
-        let fits = self.budget.used(self.pool) + bytes <= self.budget.limit(self.pool);
+        let fits = self.budget.used(self.pool) + bytes <= self.budget.limit(self.pool) / 16 * 15;
         if fits {
             self.set(self.bytes + bytes);
         }

@@ -51,7 +51,8 @@ impl Http {
     pub(super) fn appetite(&self) -> Appetite {
         match &self.phase {
             Phase::Idle => Appetite::Idle,
-            Phase::Head | Phase::Skipping(_) => Appetite::Reading(0),
+            Phase::Head => Appetite::Head,
+            Phase::Skipping(_) => Appetite::Reading(0),
             Phase::Body(upload) => Appetite::Reading(upload.body.announced()),
             Phase::Responding(_) => Appetite::Responding,
             Phase::Metrics => Appetite::Metrics,

@@ -34,7 +34,8 @@ pub struct Context<'a> {
 pub enum Appetite {
     /// Between requests, with nothing under way.
     Idle,
-    /// In a message, of which this many more bytes have been announced.
+    Head,
+    /// In a body, of which this many more bytes have been announced.
     Reading(u64),
     /// A channel, which is read while its replies are written.
     Always,

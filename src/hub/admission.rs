@@ -91,7 +91,10 @@ impl Hub {
             occupancy.backs += 1;
             occupancy.stopping += usize::from(link.owner == Owner::Nobody);
             occupancy.bytes += link.resident_bytes.max(expected.filter(|_| !is_settled).unwrap_or(0));
-            if expected.is_none() && matches!(link.state, LinkState::Greeting(_)) {
+            if expected.is_none()
+                && link.hello.is_some()
+                && matches!(link.state, LinkState::Idle | LinkState::Greeting(_))
+            {
                 occupancy.gauging.push(link.server);
             }
         }

@@ -251,7 +251,7 @@ impl Hub {
         let (splice, params) = (&mut self.splice, request.envelope.params.unwrap_or_default());
         match (call.era, link.era()) {
             (Era::Legacy, Era::Legacy) if request.task.is_some() && !link.is_owned() => {
-                drop(splice.remove(params, &["task"]))
+                splice.remove(params, &["task"]);
             }
             (Era::Legacy, Era::Legacy) => {}
             (Era::Modern, Era::Legacy) => for_modern_client::edit_request(splice, request),

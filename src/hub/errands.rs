@@ -65,14 +65,12 @@ impl Hub {
     pub(super) fn handle_errand_failure(&mut self, id: LinkId, errand: Errand, failure: &Failure) {
         let fault = Fault::http(200, failure.description.clone());
         // These say nothing about the era, and the other handshake would only meet them again.
-        let is_about_request = failure
-            .status
-            .is_some_and(|status| (400..500).contains(&status) && !matches!(status, 401 | 403 | 407 | 429));
+        let is_about_caller = matches!(failure.status, Some(401 | 403 | 407 | 429));
         match errand {
-            Errand::Initialize if is_about_request => self.handle_initialize_refusal(id, fault, true),
-            Errand::Probe if is_about_request || matches!(failure.status, Some(200..300 | 500 | 501)) => {
-                self.handle_probe_reply(id, None)
+            Errand::Initialize if matches!(failure.status, Some(400..500)) && !is_about_caller => {
+                self.handle_initialize_refusal(id, fault, true)
             }
+            Errand::Probe if !is_about_caller => self.handle_probe_reply(id, None),
             Errand::Initialize | Errand::Probe => self.fail_greeting(id, &fault, true),
             Errand::ListenToLists | Errand::ListenToResource(_) => self.listen_again_later(id),
             Errand::ListTools(listing) => self.handle_tools_page(id, listing, None),

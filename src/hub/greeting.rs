@@ -12,10 +12,12 @@ use crate::base::Time;
 use crate::base::budget::Pool;
 use crate::base::message::Message;
 use crate::base::text::{Shared, clip};
+use crate::config::model::Source;
+use crate::config::remote::Transport;
 use crate::limits;
 use crate::mcp::code::UNSUPPORTED_VERSION;
 use crate::mcp::handshake::{self, Hello, Intro, OwnMeta};
-use crate::mcp::version::{Era, Version};
+use crate::mcp::version::Era;
 use crate::rpc::envelope::Envelope;
 use crate::rpc::fault::{Fault, METHOD_NOT_FOUND};
 use crate::rpc::json;
@@ -69,7 +71,11 @@ impl Hub {
     pub(super) fn greet(&mut self, id: LinkId) {
         let Some(link) = self.links.get_mut(id).filter(|link| matches!(link.state, LinkState::Idle)) else { return };
         let Some((hello, server)) = link.hello.as_ref().zip(self.servers.get(link.server)) else { return };
+        let transport = if let Source::Remote(remote) = &link.config.source { Some(remote.transport) } else { None };
         let is_modern = match hello.era() {
+            _ if transport == Some(Transport::Sse) => server.eras.legacy == Some(false),
+            // Over HTTP the specification has the probe go first, whoever is calling.
+            Era::Legacy if transport.is_some() => server.eras.legacy != Some(true) && server.eras.modern != Some(false),
             Era::Legacy => server.eras.legacy == Some(false),
             Era::Modern => server.eras.modern != Some(false) && !link.has_exited_on_probe,
         };
@@ -153,10 +159,7 @@ impl Hub {
         }
         let Some(greeting) = self.greeting(id) else { return };
         (greeting.probe, greeting.probe_deadline, greeting.discovery) = (Attempt::Over, None, intro);
-        let is_legacy = |version: &str| json::string(version).is_some_and(|version| Version::parse(&version).is_some());
-        if supported.is_some_and(|supported| !json::elements(supported).any(is_legacy))
-            && greeting.initialize == Attempt::Untried
-        {
+        if supported.is_some() && !handshake::lists_legacy(supported) && greeting.initialize == Attempt::Untried {
             greeting.initialize = Attempt::Over;
             greeting.refusal = Some(Fault::failed("The server speaks no MCP revision that the gateway knows"));
         }
@@ -200,11 +203,18 @@ impl Hub {
     }
 
     fn continue_greeting(&mut self, id: LinkId) {
-        let now = self.now;
+        let (now, is_client_legacy) =
+            (self.now, self.links.get(id).and_then(|link| link.hello.as_ref()).map(Hello::era) == Some(Era::Legacy));
         let Some(greeting) = self.greeting(id) else { return };
         match (greeting.initialize, greeting.probe, greeting.discovery.clone()) {
             // A server of both eras settles on the legacy one when it reads that request.
             (Attempt::Open, ..) => self.arm_greeting(id),
+            // Ends of the same era need no translation.
+            (Attempt::Untried, _, Some(intro))
+                if is_client_legacy && handshake::lists_legacy(json::get(&intro.result, "supportedVersions")) =>
+            {
+                self.send_initialize(id);
+            }
             (_, _, Some(intro)) => {
                 let lacks_initialize = greeting.lacks_initialize;
                 if let Some(server) =

@@ -128,6 +128,8 @@ impl Hub {
         about: Option<u64>,
         suits: impl Fn(&Call) -> bool,
     ) -> Option<Addressee> {
+        // A legacy remote may itself be a gateway that guesses, among what it takes for one client's calls.
+        let (hint, about) = (about, about.filter(|_| link.era() == Era::Modern));
         let open = link.sent.iter().filter(|(upstream, _)| about.is_none_or(|about| about == *upstream));
         let open =
             || open.clone().filter_map(|&(_, id)| Some((id, self.calls.get(id).filter(|call| !call.is_listening())?)));
@@ -142,7 +144,8 @@ impl Hub {
         }
         let is_reachable =
             |call: &Call| call.stream.is_some_and(|stream| self.is_attached(stream) && self.can_stream(Some(stream)));
-        let call = open().min_by_key(|(_, call)| (!suits(call), !is_reachable(call))).map(|(id, _)| id);
+        let call =
+            open().min_by_key(|(_, call)| (!suits(call), !is_reachable(call), call.upstream != hint)).map(|(id, _)| id);
         let session =
             if let Client::Session(session) = client { self.sessions.get(session).map(|_| session) } else { None };
         (call.is_some() || session.is_some()).then_some(Addressee { call, session })

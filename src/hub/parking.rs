@@ -52,7 +52,7 @@ impl Hub {
     }
 
     /// Waits a moment, so that questions that were sent together share a round.
-    fn gather_questions(&mut self, id: CallId) {
+    pub(super) fn gather_questions(&mut self, id: CallId) {
         if let Some(call) =
             self.calls.get_mut(id).filter(|call| call.state == CallState::Sent && !call.questions.is_empty())
         {

@@ -1,5 +1,6 @@
 //! A server's requests to a client. Each goes out under an unguessable id, which alone routes the answer.
 
+use super::call::{Call, CallState, Outcome};
 use super::notifications::Addressee;
 use super::ports::{CallId, Caller, LinkId, QuestionId, Sender, SessionId};
 use super::{Alarm, Hub, forget};
@@ -77,7 +78,10 @@ impl Hub {
         if !link.is_owned() && abilities.zip(needed).is_some_and(|(abilities, needed)| !abilities.covers(needed)) {
             return Err(cannot_ask(NO_CAPABILITY));
         }
-        let stream = self.stream_to(addressee).ok_or_else(|| cannot_ask(NO_STREAM))?;
+        let own = self.stream_to(addressee);
+        let attached =
+            addressee.session.and_then(|session| self.session_stream(session, own)).filter(|&it| self.is_attached(it));
+        let stream = attached.or(own).ok_or_else(|| cannot_ask(NO_STREAM))?;
         let token = request.params.and_then(|params| json::at_path(params, &["_meta", "progressToken"]));
         let token = token.filter(|token| !link.is_owned() && token.len() <= limits::LABEL_BYTES);
         let addressee = Addressee { call: addressee.call.filter(|_| session.is_none()), ..addressee };
@@ -145,6 +149,34 @@ impl Hub {
             session.questions.retain(|other| *other != id);
         }
         Some(question)
+    }
+
+    /// Which of one client's calls a question belongs to is a guess, so it outlives any but the last of them.
+    pub(super) fn bequeath_questions(&mut self, id: CallId) {
+        let Some(call) =
+            self.calls.get(id).filter(|call| !call.questions.is_empty() && call.state != CallState::BetweenRounds)
+        else {
+            return;
+        };
+        let is_heir = |other: &Call| {
+            (other.client, other.era) == (call.client, call.era)
+                && (other.era == Era::Legacy || other.method.may_need_input())
+        };
+        let mut others = call.link.and_then(|link| self.links.get(link)).into_iter().flat_map(|link| &link.sent);
+        let Some(&(_, heir)) = others.find(|&&(_, other)| other != id && self.calls.get(other).is_some_and(is_heir))
+        else {
+            return;
+        };
+        let is_modern = call.era == Era::Modern;
+        for question in self.calls.get_mut(id).map(|call| std::mem::take(&mut call.questions)).unwrap_or_default() {
+            if let Some((record, call)) = self.questions.get_mut(question).zip(self.calls.get_mut(heir)) {
+                record.call = Some(heir);
+                call.questions.push(question);
+            }
+        }
+        if is_modern {
+            self.gather_questions(heir);
+        }
     }
 
     /// The question that `name`, a JSON string, stands for, if it was put to this sender.
@@ -227,7 +259,7 @@ impl Hub {
     pub(super) fn expire_question(&mut self, id: QuestionId) {
         let fault = Fault::failed("The client did not answer within --questionTimeout");
         if let Some(call) = self.fail_question(id, &fault) {
-            self.fail_call_as(call, &fault, super::call::Outcome::Timeout);
+            self.fail_call_as(call, &fault, Outcome::Timeout);
         }
     }
 }

@@ -344,7 +344,7 @@ impl Hub {
         // A client with a legacy server to itself gets whatever that sends.
         match link.owner {
             Owner::Session(session) if link.era() == Era::Legacy => {
-                drop(subscribers.insert(Subscriber::Session(session)))
+                subscribers.insert(Subscriber::Session(session));
             }
             Owner::Request => {
                 let calls = link.sent.iter().filter_map(|&(_, call)| self.calls.get(call));

@@ -34,6 +34,9 @@ impl Hub {
     }
 
     pub(super) fn end_call(&mut self, id: CallId, reply: Option<(Message, u16)>, outcome: Outcome) {
+        if matches!(outcome, Outcome::Ok | Outcome::Error | Outcome::Cancelled) {
+            self.bequeath_questions(id);
+        }
         while let Some(&question) = self.calls.get(id).and_then(|call| call.questions.last()) {
             self.fail_question(question, &Fault::failed("The call has ended"));
         }

@@ -3,7 +3,7 @@
 use super::abilities::Abilities;
 use super::handshake::Intro;
 use super::incoming::{Incoming, Method};
-use super::version::MODERN;
+use super::version::{MODERN, Version};
 use super::{code, meta};
 use crate::base::message::Message;
 use crate::base::text::Text;
@@ -81,7 +81,11 @@ pub fn status(reply: &Envelope) -> u16 {
 }
 
 pub fn push_discover_result(message: &mut Message, splice: &mut Splice, intro: &Intro) {
-    message.push_format(format_args!(r#"{{"resultType":"complete","supportedVersions":["{MODERN}"],{NO_CACHING},"#));
+    // Naming the server's own revision lets a bridge with a legacy client skip translating twice.
+    let own = Version::parse(intro.version()).unwrap_or(Version::NEWEST).as_str();
+    message.push_format(format_args!(
+        r#"{{"resultType":"complete","supportedVersions":["{MODERN}","{own}"],{NO_CACHING},"#
+    ));
     intro.push_offer(message, splice);
     message.push_format(format_args!(r#","_meta":{{"{}":{}}}}}"#, meta::SERVER_INFO, intro.server_info()));
 }

@@ -87,6 +87,12 @@ pub fn lists_modern(versions: Option<&str>) -> bool {
         .any(|version| json::string(version).is_some_and(|version| version == MODERN))
 }
 
+pub fn lists_legacy(versions: Option<&str>) -> bool {
+    json::elements(versions.unwrap_or_default())
+        .filter_map(json::string)
+        .any(|version| Version::parse(&version).is_some())
+}
+
 /// Removes both eras' tasks, and the other named members, from either side's capabilities.
 pub fn hide_tasks(splice: &mut Splice, capabilities: &str, also: &[&str]) {
     if json::is_object(capabilities) {

@@ -21,6 +21,7 @@ pub(super) struct Listener {
     pub is_ready: bool,
     pub is_paused: bool,
     max_connections: usize,
+    conn_bytes: usize,
     pub evictions: u64,
     timer: Timer,
 }
@@ -29,10 +30,11 @@ impl Listener {
     pub fn new(config: &Config, budget: &Budget, file_limit: usize) -> Self {
         let for_children = config.limits.children.saturating_mul(4).min(file_limit / 2);
         let by_files = file_limit.saturating_sub(for_children + SPARE_DESCRIPTORS).max(1);
-        let (share, bytes) = if config.http.tls.is_some() { (3, limits::TLS_BYTES) } else { (2, 0) };
-        let by_memory = budget.limit(Pool::Record) / 4 * share / (Conn::BYTES + bytes);
+        let (quarters, conn_bytes) =
+            if config.http.tls.is_some() { (3, Conn::BYTES + limits::TLS_BYTES) } else { (2, Conn::BYTES) };
+        let by_memory = budget.limit(Pool::Record) / 4 * quarters / conn_bytes;
         let max_connections = config.limits.connections.unwrap_or(by_files).min(by_memory);
-        Self { is_ready: false, is_paused: false, max_connections, evictions: 0, timer: Timer::default() }
+        Self { is_ready: false, is_paused: false, max_connections, conn_bytes, evictions: 0, timer: Timer::default() }
     }
 
     pub fn has_work(&self) -> bool {
@@ -47,9 +49,10 @@ impl<O: Os> Reactor<O> {
                 return;
             }
             // One is closed only after another has really come.
-            let is_full = self.conns.len() >= self.listener.max_connections
-                || self.budget.lasting_record(Conn::BYTES + limits::TLS_BYTES).is_none();
-            let victim = if is_full { self.longest_idle() } else { None };
+            let (wanted, limit) =
+                (self.budget.used(Pool::Record) + self.listener.conn_bytes, self.budget.limit(Pool::Record));
+            let is_full = self.conns.len() >= self.listener.max_connections || wanted > limit;
+            let victim = if is_full || wanted > limit / 8 * 7 { self.longest_idle() } else { None };
             if is_full && victim.is_none() {
                 return self.pause_accepting();
             }

@@ -68,7 +68,7 @@ impl Conn {
         let backlog = self.duplex.outbox.len();
         let is_behind = |limit: usize| backlog > limit || (backlog > 0 && budget.is_tight(Pool::Reply));
         match self.front.appetite() {
-            Appetite::Idle | Appetite::Reading(_) => !is_behind(limits::BACKLOG_BYTES),
+            Appetite::Idle | Appetite::Head | Appetite::Reading(_) => !is_behind(limits::BACKLOG_BYTES),
             Appetite::Always => !is_behind(budget.slack(Pool::Reply) / 4),
             Appetite::Responding | Appetite::Metrics | Appetite::Closing => false,
         }

@@ -84,6 +84,8 @@ pub struct Reactor<O> {
     pressure: pressure::Pressure,
     shutdown: shutdown::Shutdown,
     timers: Timers<Alarm>,
+    /// When there is work even without an event.
+    pub next_turn: Option<Time>,
     events: Vec<Event>,
     ready: VecDeque<Peer>,
     dirty: VecDeque<Peer>,
@@ -119,6 +121,7 @@ impl<O: Os> Reactor<O> {
             pressure: pressure::Pressure::default(),
             shutdown: shutdown::Shutdown::default(),
             timers: Timers::default(),
+            next_turn: Some(Time::ZERO),
             events: Vec::new(),
             ready: VecDeque::new(),
             dirty: VecDeque::new(),
@@ -138,16 +141,7 @@ impl<O: Os> Reactor<O> {
 
     /// Returns the exit code, once there is nothing left to do.
     pub fn turn(&mut self) -> Option<u8> {
-        self.settle();
-        let is_log_flushed = self.os.flush_log();
-        if let Some(code) = self.continue_shutdown(is_log_flushed) {
-            return Some(code);
-        }
-        let has_work =
-            !self.ready.is_empty() || !self.dirty.is_empty() || !self.restless.is_empty() || self.listener.has_work();
-        let due = self.timers.next_due().into_iter().chain(self.hub.poll_timeout()).min();
-        let timeout = if has_work { Some(Time::ZERO) } else { due.map(|due| due.saturating_sub(self.hub.now)) };
-        self.os.poll(&mut self.events, timeout);
+        self.os.poll(&mut self.events, self.next_turn.map(|due| due.saturating_sub(self.hub.now)));
         self.read_clock();
 
         let (mut has_process_news, mut has_lifeline_news) = (false, false);
@@ -170,7 +164,15 @@ impl<O: Os> Reactor<O> {
         }
         self.accept();
         self.fire_timers();
-        None
+        self.settle();
+
+        let is_log_flushed = self.os.flush_log();
+        let exit_code = self.continue_shutdown(is_log_flushed);
+        let has_work =
+            !self.ready.is_empty() || !self.dirty.is_empty() || !self.restless.is_empty() || self.listener.has_work();
+        let deadlines = [has_work.then_some(self.hub.now), self.timers.next_due(), self.hub.poll_timeout()];
+        self.next_turn = deadlines.into_iter().flatten().min();
+        exit_code
     }
 
     fn read_clock(&mut self) {
@@ -316,18 +318,25 @@ impl<O: Os> Reactor<O> {
         self.backs.get_mut(link.index())?.take_if(|back| back.link == link)
     }
 
-    fn is_paused(&mut self, link: LinkId) -> bool {
-        self.back(link).is_some_and(|back| back.paused_by.is_some())
+    fn is_paused(&self, link: LinkId) -> bool {
+        self.backs
+            .get(link.index())
+            .and_then(Option::as_ref)
+            .is_some_and(|back| back.link == link && back.paused_by.is_some())
     }
 
     fn resume_back(&mut self, link: LinkId) {
         let Some(back) = self.back(link) else { return };
         back.paused_by = None;
-        match &back.kind {
-            &BackKind::Child(child) => self.mark_ready(Peer::Child(child)),
-            BackKind::Remote(remote) => {
-                remote.upstreams.clone().into_iter().for_each(|id| self.mark_ready(Peer::Upstream(id)))
-            }
+        let peers: Vec<Peer> = match &back.kind {
+            &BackKind::Child(child) => vec![Peer::Child(child)],
+            BackKind::Remote(remote) => remote.upstreams.iter().copied().map(Peer::Upstream).collect(),
+        };
+        let now = self.hub.now;
+        for peer in peers {
+            // The pause was not its doing.
+            self.duplex(peer).into_iter().for_each(|duplex| duplex.read_progress = now);
+            self.mark_ready(peer);
         }
     }
 }

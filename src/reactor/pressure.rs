@@ -1,10 +1,12 @@
 //! What happens when memory runs short: peers wait their turn, and those that hold memory without using it go.
 
+use super::duplex::Duplex;
 use super::os::Os;
 use super::{Alarm, Peer, Reactor};
 use crate::base::Time;
 use crate::base::budget::Pool;
 use crate::base::timers::Timer;
+use crate::front::Appetite;
 use crate::limits;
 use crate::rpc::fault::Fault;
 use std::collections::VecDeque;
@@ -111,42 +113,50 @@ impl<O: Os> Reactor<O> {
         }
     }
 
-    fn hoards(&mut self, pool: Pool) -> Vec<Hoard> {
-        let now = self.hub.now;
-        let conns = self.conns.iter().filter(|(_, conn)| !conn.is_stdio()).map(|(id, conn)| {
-            // A shared child must never wait long for one of its clients.
-            let is_holding_up = conn.behind_shared_since.is_some()
-                && conn.duplex.blocked_since.is_some_and(|since| since + limits::SHARED_STALL <= now);
-            let is_holding_up =
-                is_holding_up || conn.behind_shared_since.is_some_and(|since| since + limits::STALL <= now);
-            (Peer::Conn(id), &conn.duplex, Pool::Request, None, is_holding_up)
-        });
-        let children = self
-            .children
-            .iter()
-            .map(|(id, child)| (Peer::Child(id), &child.duplex, Pool::Reply, Some(child.link), false));
-        let upstreams = self
-            .upstreams
-            .iter()
-            .map(|(id, upstream)| (Peer::Upstream(id), &upstream.duplex, Pool::Reply, upstream.link, false));
-        let is_paused = |link| self.backs.iter().flatten().any(|back| back.link == link && back.paused_by.is_some());
-        let hoards = conns.chain(children).chain(upstreams).filter_map(|(peer, duplex, reads, link, is_holding_up)| {
-            if reads != pool {
-                let is_stalled =
-                    is_holding_up || duplex.blocked_since.is_some_and(|since| since + limits::STALL <= now);
-                return is_stalled.then_some(Hoard { peer, bytes: duplex.outbox.len(), is_input: false });
-            }
-            let (patience, least) =
-                if link.is_some() { (limits::STALL, limits::SMALL_READ_BYTES) } else { (limits::CLIENT_STALL, 0) };
-            let is_stalled =
-                duplex.inbox.len() > least && duplex.read_progress + patience <= now && duplex.starved_since.is_none();
-            (is_stalled && !link.is_some_and(is_paused)).then_some(Hoard {
+    fn hoards(&self, pool: Pool) -> Vec<Hoard> {
+        let has_lasted =
+            |since: Option<Time>, patience: Time| since.is_some_and(|since| since + patience <= self.hub.now);
+        let input = |peer: Peer, duplex: &Duplex, patience: Time| {
+            let is_stalled = !duplex.inbox.is_empty() && has_lasted(Some(duplex.read_progress), patience);
+            is_stalled.then_some(Hoard { peer, bytes: duplex.inbox.capacity(), is_input: true })
+        };
+        let output = |peer: Peer, duplex: &Duplex, patience: Time| {
+            has_lasted(duplex.blocked_since, patience).then_some(Hoard {
                 peer,
-                bytes: duplex.inbox.capacity(),
-                is_input: true,
+                bytes: duplex.outbox.len(),
+                is_input: false,
             })
+        };
+        let clients = self.conns.iter().filter(|(_, conn)| !conn.is_stdio()).filter_map(|(id, conn)| {
+            let (peer, duplex) = (Peer::Conn(id), &conn.duplex);
+            match (pool, conn.behind_shared_since) {
+                // A body may wait its turn. Heads may not, or they could fill the room that every request needs.
+                (Pool::Request, _) if duplex.starved_since.is_some() && conn.front.appetite() != Appetite::Head => None,
+                (Pool::Request, _) => input(peer, duplex, limits::CLIENT_STALL),
+                // A shared child must never wait long for one of its clients.
+                (_, since @ Some(_)) => output(
+                    peer,
+                    duplex,
+                    if has_lasted(since, limits::STALL) { Time::ZERO } else { limits::SHARED_STALL },
+                ),
+                (_, None) => output(peer, duplex, limits::STALL),
+            }
         });
-        hoards.collect()
+        let children = self.children.iter().map(|(id, child)| (Peer::Child(id), &child.duplex, Some(child.link)));
+        let upstreams =
+            self.upstreams.iter().map(|(id, upstream)| (Peer::Upstream(id), &upstream.duplex, upstream.link));
+        let servers = children.chain(upstreams).filter_map(|(peer, duplex, link)| match pool {
+            Pool::Request => output(peer, duplex, limits::STALL),
+            // A prompt without a line break is no reason to end a server, nor is a wait that the gateway imposes.
+            _ if duplex.inbox.len() <= limits::SMALL_READ_BYTES
+                || duplex.starved_since.is_some()
+                || link.is_some_and(|link| self.is_paused(link)) =>
+            {
+                None
+            }
+            _ => input(peer, duplex, limits::STALL),
+        });
+        clients.chain(servers).collect()
     }
 
     fn take_memory_from(&mut self, peer: Peer, is_input: bool, reason: &str) {

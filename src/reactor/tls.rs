@@ -1,7 +1,7 @@
 //! TLS over a non-blocking handle, for the listener and towards remotes.
 
 use super::os::{Handle, Os};
-use crate::base::budget::{Budget, Charge};
+use crate::base::budget::{Budget, Charge, Pool};
 use crate::base::outbox::Outbox;
 use crate::config::model::Config;
 use crate::config::read_text;
@@ -63,14 +63,21 @@ impl TlsSettings {
 
     /// `None` if the listener is plain.
     pub fn accept(&self, budget: &Budget) -> Option<io::Result<Box<Tls>>> {
-        self.server.clone().map(|config| Tls::new(ServerConnection::new(config).map(Connection::from), budget))
+        // The listener has seen to it that there is room.
+        let mut charge = budget.nothing(Pool::Record);
+        let config = self.server.clone()?;
+        charge.set(limits::TLS_BYTES);
+        Some(Tls::new(ServerConnection::new(config).map(Connection::from), charge))
     }
 
     pub fn connect(&self, host: &str, budget: &Budget) -> io::Result<Box<Tls>> {
+        let charge = budget
+            .record(limits::TLS_BYTES)
+            .ok_or_else(|| io::Error::other("there is no memory for TLS (--maxMemory)"))?;
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         Tls::new(
             ClientConnection::new(self.client.clone().ok_or(ErrorKind::Unsupported)?, name).map(Connection::from),
-            budget,
+            charge,
         )
     }
 }
@@ -117,10 +124,7 @@ fn describe(error: &rustls::Error) -> String {
 }
 
 impl Tls {
-    fn new(connection: Result<Connection, rustls::Error>, budget: &Budget) -> io::Result<Box<Self>> {
-        let charge = budget
-            .record(limits::TLS_BYTES)
-            .ok_or_else(|| io::Error::other("there is no memory for TLS (--maxMemory)"))?;
+    fn new(connection: Result<Connection, rustls::Error>, charge: Charge) -> io::Result<Box<Self>> {
         let mut connection = connection.map_err(io::Error::other)?;
         connection.set_buffer_limit(Some(16 * limits::KIB));
         Ok(Box::new(Self { connection, _charge: charge }))

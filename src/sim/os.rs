@@ -1,0 +1,181 @@
+//! One gateway's view of the simulated machine.
+
+use super::server::Process;
+use super::world::{End, World};
+use crate::base::Time;
+use crate::config::command::Launch;
+use crate::reactor::os::{Event, Handle, Os, Role, Spawned, Token};
+use crate::sys::procfs::Ancestry;
+use std::cell::RefCell;
+use std::ffi::CString;
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::SocketAddr;
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::time::SystemTime;
+
+pub struct FakeOs {
+    pub world: Rc<RefCell<World>>,
+    pub node: usize,
+}
+
+impl FakeOs {
+    pub fn adopt(&mut self, end: End, token: Token) -> Handle {
+        let mut world = self.world.borrow_mut();
+        world.watch(end, Some((self.node, token)));
+        Handle(world.nodes[self.node].handles.insert(end) as u32)
+    }
+
+    fn end(&self, handle: Handle) -> End {
+        *self.world.borrow().nodes[self.node]
+            .handles
+            .get(handle.0 as usize)
+            .expect("a handle is not used once it is closed")
+    }
+
+    fn children(&self, is_wanted: impl Fn(&Process) -> bool) -> Vec<i32> {
+        let world = self.world.borrow();
+        world
+            .processes
+            .iter()
+            .filter(|(_, it)| it.node == self.node && it.parent.is_none() && is_wanted(it))
+            .map(|(pid, _)| *pid)
+            .collect()
+    }
+
+    fn run_out_of_descriptors(&self) -> io::Result<()> {
+        if self.world.borrow_mut().fault(25) { Err(io::Error::from_raw_os_error(libc::EMFILE)) } else { Ok(()) }
+    }
+}
+
+impl Os for FakeOs {
+    fn poll(&mut self, events: &mut Vec<Event>, _: Option<Time>) {
+        let mut world = self.world.borrow_mut();
+        events.append(&mut world.nodes[self.node].events);
+        world.random.shuffle(events);
+    }
+
+    fn now(&self) -> Time {
+        self.world.borrow().now
+    }
+
+    fn wall_clock(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + self.now()
+    }
+
+    fn flush_log(&mut self) -> bool {
+        true
+    }
+
+    fn accept(&mut self, token: Token) -> io::Result<Handle> {
+        self.run_out_of_descriptors()?;
+        let end = self.world.borrow_mut().nodes[self.node].backlog.pop_front().ok_or(ErrorKind::WouldBlock)?;
+        Ok(self.adopt(end, token))
+    }
+
+    fn close_listener(&mut self) {
+        let mut world = self.world.borrow_mut();
+        world.nodes[self.node].is_listening = false;
+        std::mem::take(&mut world.nodes[self.node].backlog).into_iter().for_each(|end| world.reset(end));
+    }
+
+    fn connect(&mut self, _: SocketAddr, token: Token) -> io::Result<Handle> {
+        self.run_out_of_descriptors()?;
+        let end = self.world.borrow_mut().connect(self.node + 1)?;
+        Ok(self.adopt(end, token))
+    }
+
+    fn is_connected(&mut self, _: Handle) -> io::Result<bool> {
+        Ok(true)
+    }
+
+    fn read(&mut self, handle: Handle, buffer: &mut [u8]) -> io::Result<usize> {
+        let end = self.end(handle);
+        let mut world = self.world.borrow_mut();
+        // The network between the two gateways breaks now and then.
+        if self.node == 1 && end.outgoing.is_some() && world.fault(100) {
+            world.reset(end);
+            return Err(ErrorKind::ConnectionReset.into());
+        }
+        world.read(end, buffer)
+    }
+
+    fn write(&mut self, handle: Handle, slices: &[IoSlice]) -> io::Result<usize> {
+        let end = self.end(handle);
+        self.world
+            .borrow_mut()
+            .write(end, slices.iter().find(|slice| !slice.is_empty()).expect("nothing empty is written"))
+    }
+
+    fn shut_down_writing(&mut self, handle: Handle) {
+        let end = self.end(handle);
+        self.world.borrow_mut().shut_down_writing(end);
+    }
+
+    fn unread_bytes(&mut self, pipe: Handle) -> usize {
+        self.world.borrow().unread_bytes(self.end(pipe))
+    }
+
+    fn close(&mut self, handle: Handle) {
+        let mut world = self.world.borrow_mut();
+        let end = world.nodes[self.node].handles.remove(handle.0 as usize);
+        world.forget_events(self.node, end);
+        world.close(end);
+    }
+
+    fn spawn(&mut self, _: &Launch, _: &[CString], _: bool, slot: usize) -> io::Result<Spawned> {
+        self.run_out_of_descriptors()?;
+        let mut world = self.world.borrow_mut();
+        if world.fault(40) {
+            return Err(ErrorKind::NotFound.into());
+        }
+        let (stdin, stdout, stderr) = (world.pipe(), world.pipe(), world.pipe());
+        let pid = Process::start(&mut world, self.node, [stdin.0, stdout.1, stderr.1]);
+        drop(world);
+        let (stdin, stdout) =
+            (self.adopt(stdin.1, Token(Role::Child, slot)), self.adopt(stdout.0, Token(Role::Child, slot)));
+        Ok(Spawned { pid, stdin, stdout, stderr: self.adopt(stderr.0, Token(Role::ChildStderr, slot)), pidfd: None })
+    }
+
+    fn start_lookup(&mut self, _: &str) -> io::Result<(i32, Handle)> {
+        unreachable!("simulated remotes have addresses")
+    }
+
+    fn take_signal(&mut self) -> Option<i32> {
+        self.world.borrow_mut().nodes[self.node].signals.pop_front()
+    }
+
+    fn kill(&mut self, pid: i32, signal: i32) {
+        assert!(self.children(|_| true).contains(&pid.abs()), "only an unreaped child, or its group, is signalled");
+        Process::signal(&mut self.world.borrow_mut(), pid.abs(), signal);
+    }
+
+    fn peek_exited(&mut self) -> Option<i32> {
+        self.children(|process| process.status.is_some()).first().copied()
+    }
+
+    fn reap(&mut self, pid: i32) -> ExitStatus {
+        self.world
+            .borrow_mut()
+            .processes
+            .remove(&pid)
+            .and_then(|process| process.status)
+            .expect("only the dead are reaped")
+    }
+
+    fn own_children(&mut self) -> Option<Vec<i32>> {
+        Some(self.children(|_| true))
+    }
+
+    fn ancestry(&mut self, pid: i32) -> Option<Ancestry> {
+        Some(Ancestry { parent: 1, session: pid, started_ticks: self.ticks_since_boot() })
+    }
+
+    fn ticks_since_boot(&self) -> u64 {
+        self.now().as_millis() as u64 / 10
+    }
+
+    fn tree_resident_bytes(&mut self, _: i32) -> u64 {
+        10 << 20
+    }
+}

@@ -1,0 +1,231 @@
+//! One run: gateways, clients and servers chosen by a seed, driven until nothing is left.
+
+use super::client::{Call, Client, Front, Kind};
+use super::os::FakeOs;
+use super::server::Process;
+use super::wire::{Framing, Wire};
+use super::world::{End, World};
+use crate::base::Time;
+use crate::config::cli::Settings;
+use crate::config::model::Config;
+use crate::limits::{KIB, MIB};
+use crate::mcp::names::Secret;
+use crate::reactor::Reactor;
+use crate::reactor::os::{Role, Token};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+/// Less than the flags allow, so that modest messages exhaust it.
+const MEMORY: usize = MIB;
+const MAX_MESSAGE: usize = 120 * KIB;
+const COMMON_FLAGS: &str = "--sessionTimeout 90s --requestTimeout 40s --questionTimeout 10s --queueTimeout 20s";
+
+#[derive(Clone, Copy)]
+pub enum Plant {
+    Leak,
+    Misrouting,
+}
+
+struct Gateway {
+    reactor: Reactor<FakeOs>,
+    has_exited: bool,
+}
+
+pub struct Scenario {
+    pub description: String,
+    world: Rc<RefCell<World>>,
+    /// The second, if there is one, is the first one's remote.
+    gateways: Vec<Gateway>,
+    clients: Vec<Client>,
+    is_shared: bool,
+    plant: Option<Plant>,
+}
+
+fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+fn gateway(world: &Rc<RefCell<World>>, node: usize, flags: &str) -> Gateway {
+    let words = flags.split_whitespace().chain(COMMON_FLAGS.split(' ')).map(str::to_owned).collect();
+    let mut config = Config::new(Settings::parse(words, Default::default()).unwrap()).unwrap();
+    (config.limits.memory, config.limits.message) = (MEMORY, MAX_MESSAGE);
+    let mut random = world.borrow_mut().random.fork();
+    world.borrow_mut().nodes[node].is_listening = true;
+    let secrets = Box::new(move || Secret(random.u128(..).to_be_bytes()));
+    Gateway {
+        reactor: Reactor::new(FakeOs { world: world.clone(), node }, Rc::new(config), 1024, secrets).unwrap(),
+        has_exited: false,
+    }
+}
+
+fn client(world: &mut World, number: usize, front: Front, is_heavy: bool) -> Client {
+    use Kind::{Announce, Ask, Cancel, Crash, Deafen, Echo, Hang, Initialize, Leave, LeaveAsked, Progress, Resume};
+    let is_modern = world.random.u8(..3) == 0;
+    let kinds = [Echo, Echo, Progress, Announce, Ask, Ask, Cancel, Leave, Resume, LeaveAsked, Crash, Deafen, Hang];
+    let kinds = if world.has_faults { &kinds[..] } else { &kinds[..9] };
+    let largest = if !is_heavy { 200 } else { if world.has_faults { MAX_MESSAGE + 20 * KIB } else { MAX_MESSAGE / 6 } };
+    let calls = (0..world.random.usize(2..=5)).map(|index| Call {
+        kind: if index == 0 && !is_modern { Initialize } else { pick(&mut world.random, kinds) },
+        mark: format!("{number}.{index}"),
+        request_bytes: if world.random.bool() { world.random.usize(..largest) } else { 0 },
+        reply_bytes: world.random.usize(..largest),
+        due: Some(world.soon(100)),
+        is_sent: false,
+        outcome: None,
+        is_excused: false,
+    });
+    let calls = calls.collect();
+    let reads_from = if world.fault(5) { world.soon(8000) } else { Time::ZERO };
+    Client { front, is_modern, calls, wires: Vec::new(), reads_from, session: None, is_open: false, is_lost: false }
+}
+
+impl Scenario {
+    pub fn new(seed: u64, plant: Option<Plant>) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (has_faults, is_server_modern, is_stdio, is_heavy) =
+            (random.u8(..3) > 0, random.bool(), random.u8(..8) == 0, random.u8(..6) == 0);
+        let world = Rc::new(RefCell::new(World::new(random.fork(), has_faults, is_server_modern)));
+        let policies = ["", "--stateful", "--shared", "--shared --stateful", "--spares 2", "--stateful --spares 1"];
+        let limits = ["", "", "--maxChildren 2", "--maxChildMemory 25MiB", "--maxSessions 2", "--maxConnections 8"];
+        let source = pick(
+            &mut random,
+            &[
+                "--stdio server",
+                "--stdio server",
+                "--streamableHttp http://127.0.0.1/mcp",
+                "--sse http://127.0.0.1/sse",
+            ],
+        );
+        let (policy, limit) = (pick(&mut random, &policies), if has_faults { pick(&mut random, &limits) } else { "" });
+        let mut flags =
+            vec![format!("{source} --outputTransport {} {policy} {limit}", if is_stdio { "stdio" } else { "all" })];
+        if !source.starts_with("--stdio") {
+            flags.push(format!("--stdio server --outputTransport all {}", pick(&mut random, &policies[..2])));
+        }
+        let mut gateways: Vec<Gateway> =
+            flags.iter().enumerate().map(|(node, flags)| gateway(&world, node, flags)).collect();
+        let fronts = [Front::Streamable, Front::Streamable, Front::Sse, Front::WebSocket];
+        let fronts: Vec<Front> = if is_stdio {
+            vec![Front::Stdio]
+        } else {
+            (0..random.usize(1..=4)).map(|_| pick(&mut random, &fronts)).collect()
+        };
+        let mut clients: Vec<Client> = fronts
+            .iter()
+            .enumerate()
+            .map(|(number, &front)| client(&mut world.borrow_mut(), number, front, is_heavy))
+            .collect();
+        if is_stdio {
+            let stdin = world.borrow_mut().pipe();
+            let stdout = world.borrow_mut().pipe();
+            gateways[0]
+                .reactor
+                .serve_stdio(|os, token| Ok((os.adopt(stdin.0, token), os.adopt(stdout.1, token))))
+                .unwrap();
+            clients[0].wires.push((
+                Wire::new(End { incoming: stdout.0.incoming, outgoing: stdin.1.outgoing }, Framing::Lines),
+                None,
+            ));
+        }
+        let scripts = clients
+            .iter()
+            .map(|it| (it.front, it.is_modern, it.calls.iter().map(|call| call.kind).collect::<Vec<_>>()));
+        let description = format!(
+            "{flags:?}, faults {has_faults}, heavy {is_heavy}, modern server {is_server_modern}, {:?}",
+            scripts.collect::<Vec<_>>()
+        );
+        Self { description, world, gateways, clients, is_shared: policy.contains("--shared"), plant }
+    }
+
+    pub fn run(mut self) {
+        self.clients.iter_mut().for_each(|client| client.connect(&mut self.world.borrow_mut()));
+        self.run_until(|scenario| scenario.clients.iter().all(Client::is_done));
+        self.check_outcomes();
+        self.clients.iter_mut().for_each(|client| client.leave(&mut self.world.borrow_mut()));
+        self.clients.clear();
+        for node in 0..self.gateways.len() {
+            // Half of the gateways are left until everything has expired, and half are stopped in mid-flight.
+            if self.world.borrow_mut().random.bool() {
+                let expiry = self.world.borrow().now + Time::from_secs(200);
+                self.run_until(|scenario| scenario.next_due().is_none_or(|due| due > expiry));
+                self.gateways[node].reactor.assert_no_client_is_left();
+            }
+            self.world.borrow_mut().nodes[node].signals.push_back(libc::SIGTERM);
+            self.world.borrow_mut().raise(Some((node, Token(Role::Processes, 0))), true, false);
+            self.run_until(|scenario| scenario.gateways[node].has_exited);
+            self.gateways[node].reactor.assert_nothing_is_left();
+            assert_eq!(self.world.borrow().nodes[node].handles.len(), 0, "descriptors are left");
+        }
+        assert_eq!(self.world.borrow().processes.len(), 0, "processes are left");
+    }
+
+    fn check_outcomes(&self) {
+        for client in self.clients.iter().filter(|_| !self.world.borrow().has_faults) {
+            assert!(!client.is_lost, "a client lost its session without a fault");
+            // A question is refused where its owner is in doubt, and lost with a stream that is closed under it.
+            let closes_streams = |call: &Call| {
+                call.kind == Kind::Leave && client.front == Front::Streamable
+                    || call.kind == Kind::Cancel && self.gateways.len() > 1
+            };
+            let may_lose_questions = self.is_shared || client.calls.iter().any(closes_streams);
+            for call in
+                client.calls.iter().filter(|call| !(call.is_excused || (call.kind == Kind::Ask && may_lose_questions)))
+            {
+                let reply = call.outcome.as_ref().unwrap();
+                let is_answered = call.kind != Kind::Ask || reply["result"]["answer"] == *call.mark;
+                assert!(reply["error"].is_null() && is_answered, "{} failed without a fault: {reply:.300}", call.mark);
+            }
+        }
+    }
+
+    fn next_due(&self) -> Option<Time> {
+        let world = self.world.borrow();
+        let gateways = self.gateways.iter().filter(|it| !it.has_exited).filter_map(|it| it.reactor.next_turn);
+        let processes = world.processes.values().filter_map(|process| process.next_due(world.now));
+        gateways.chain(processes).chain(self.clients.iter().filter_map(|client| client.next_due(world.now))).min()
+    }
+
+    /// The clock jumps to the next deadline whenever nothing can happen before it.
+    fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) {
+        let give_up = self.world.borrow().now + Time::from_secs(600);
+        for _ in 0..200_000 {
+            let activity = self.world.borrow().activity;
+            self.step();
+            if self.world.borrow().activity == activity {
+                if is_done(self) {
+                    return;
+                }
+                let waiting = self
+                    .clients
+                    .iter()
+                    .flat_map(|client| &client.calls)
+                    .filter(|call| call.outcome.is_none() && !call.is_excused);
+                let stuck =
+                    || panic!("stuck, with no outcome for {:?}", waiting.map(|call| &call.mark).collect::<Vec<_>>());
+                let due = self.next_due().filter(|&due| due < give_up).unwrap_or_else(stuck);
+                let mut world = self.world.borrow_mut();
+                world.now = world.now.max(due);
+            }
+        }
+        panic!("the loop spins");
+    }
+
+    fn step(&mut self) {
+        for client in &mut self.clients {
+            client.step(&mut self.world.borrow_mut());
+        }
+        let pids: Vec<i32> = self.world.borrow().processes.keys().copied().collect();
+        pids.into_iter().for_each(|pid| Process::step(&mut self.world.borrow_mut(), pid));
+        for (node, gateway) in self.gateways.iter_mut().enumerate().filter(|(_, gateway)| !gateway.has_exited) {
+            let (now, has_events) = (self.world.borrow().now, !self.world.borrow().nodes[node].events.is_empty());
+            if has_events || gateway.reactor.next_turn.is_some_and(|due| due <= now) {
+                gateway.has_exited = gateway.reactor.turn().is_some();
+                gateway.reactor.check_invariants();
+                self.plant.take_if(|plant| match plant {
+                    Plant::Leak => gateway.reactor.hub().plant_leak(),
+                    Plant::Misrouting => gateway.reactor.hub().plant_misrouting(),
+                });
+            }
+        }
+    }
+}

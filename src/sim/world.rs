@@ -1,0 +1,192 @@
+//! The simulated machine: a clock, bounded pipes with edge-triggered readiness, and processes.
+
+use super::server::Process;
+use crate::base::Time;
+use crate::reactor::os::{Event, Token};
+use slab::Slab;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::{self, ErrorKind};
+
+#[derive(Default)]
+struct Pipe {
+    bytes: VecDeque<u8>,
+    capacity: usize,
+    is_reader_gone: bool,
+    is_writer_gone: bool,
+    is_reset: bool,
+    has_blocked_writer: bool,
+    reader: Option<(usize, Token)>,
+    writer: Option<(usize, Token)>,
+}
+
+/// One side of a socket, or of a pipe.
+#[derive(Clone, Copy, Default)]
+pub struct End {
+    pub incoming: Option<usize>,
+    pub outgoing: Option<usize>,
+}
+
+/// What the system keeps for one gateway.
+#[derive(Default)]
+pub struct Node {
+    pub handles: Slab<End>,
+    pub events: Vec<Event>,
+    pub backlog: VecDeque<End>,
+    pub is_listening: bool,
+    pub signals: VecDeque<i32>,
+}
+
+pub struct World {
+    pub random: fastrand::Rng,
+    pub now: Time,
+    /// Without faults, every call must succeed.
+    pub has_faults: bool,
+    pub is_server_modern: bool,
+    pub nodes: [Node; 2],
+    pub processes: BTreeMap<i32, Process>,
+    pub last_pid: i32,
+    /// The calls that a server has run, none of which may run again.
+    pub marks_run: BTreeSet<String>,
+    /// Counts every transfer, so that the clock moves only when nothing else can.
+    pub activity: u64,
+    pipes: Vec<Pipe>,
+}
+
+impl World {
+    pub fn new(random: fastrand::Rng, has_faults: bool, is_server_modern: bool) -> Self {
+        let (nodes, processes, marks_run) = Default::default();
+        Self {
+            random,
+            now: Time::ZERO,
+            has_faults,
+            is_server_modern,
+            nodes,
+            processes,
+            last_pid: 100,
+            marks_run,
+            activity: 0,
+            pipes: Vec::new(),
+        }
+    }
+
+    pub fn fault(&mut self, one_in: u32) -> bool {
+        self.has_faults && self.random.u32(..one_in) == 0
+    }
+
+    pub fn soon(&mut self, at_most_ms: u64) -> Time {
+        self.now + Time::from_millis(self.random.u64(..=at_most_ms))
+    }
+
+    /// The reading end and the writing end.
+    pub fn pipe(&mut self) -> (End, End) {
+        let capacity = [1000, 8192, 65536, 65536][self.random.usize(..4)];
+        self.pipes.push(Pipe { capacity, ..Pipe::default() });
+        let pipe = Some(self.pipes.len() - 1);
+        (End { incoming: pipe, outgoing: None }, End { incoming: None, outgoing: pipe })
+    }
+
+    pub fn connect(&mut self, node: usize) -> io::Result<End> {
+        if !self.nodes[node].is_listening {
+            return Err(ErrorKind::ConnectionRefused.into());
+        }
+        let ((server_in, client_out), (client_in, server_out)) = (self.pipe(), self.pipe());
+        self.nodes[node].backlog.push_back(End { incoming: server_in.incoming, outgoing: server_out.outgoing });
+        self.raise(Some((node, Token(crate::reactor::os::Role::Listener, 0))), true, false);
+        Ok(End { incoming: client_in.incoming, outgoing: client_out.outgoing })
+    }
+
+    pub fn raise(&mut self, watcher: Option<(usize, Token)>, is_readable: bool, has_hung_up: bool) {
+        if let Some((node, token)) = watcher {
+            self.nodes[node].events.push(Event { token, is_readable, is_writable: !is_readable, has_hung_up });
+        }
+        self.activity += 1;
+    }
+
+    /// As epoll does, it reports what is ready already.
+    pub fn watch(&mut self, end: End, watcher: Option<(usize, Token)>) {
+        if let Some(pipe) = end.incoming.map(|pipe| &mut self.pipes[pipe]) {
+            pipe.reader = watcher;
+            let (has_bytes, is_writer_gone) = (!pipe.bytes.is_empty(), pipe.is_writer_gone);
+            self.raise(watcher.filter(|_| has_bytes || is_writer_gone), true, is_writer_gone);
+        }
+        if let Some(pipe) = end.outgoing {
+            self.pipes[pipe].writer = watcher;
+            self.raise(watcher, false, false);
+        }
+    }
+
+    /// A closed descriptor has no more events, which must not reach the next record in its slot.
+    pub fn forget_events(&mut self, node: usize, end: End) {
+        let reader = end.incoming.and_then(|pipe| self.pipes[pipe].reader).map(|it| it.1);
+        let writer = end.outgoing.and_then(|pipe| self.pipes[pipe].writer).map(|it| it.1);
+        self.nodes[node].events.retain(|event| Some(event.token) != if event.is_readable { reader } else { writer });
+    }
+
+    /// Often less than was asked for.
+    fn portion(&mut self, available: usize) -> usize {
+        if self.random.u8(..5) == 0 { self.random.usize(1..=available) } else { available }
+    }
+
+    pub fn unread_bytes(&self, end: End) -> usize {
+        end.incoming.map_or(0, |pipe| self.pipes[pipe].bytes.len())
+    }
+
+    pub fn read(&mut self, end: End, buffer: &mut [u8]) -> io::Result<usize> {
+        let index = end.incoming.expect("the end can be read");
+        match &self.pipes[index] {
+            pipe if pipe.is_reset => return Err(ErrorKind::ConnectionReset.into()),
+            pipe if pipe.bytes.is_empty() => {
+                return if pipe.is_writer_gone { Ok(0) } else { Err(ErrorKind::WouldBlock.into()) };
+            }
+            _ => {}
+        }
+        let count = self.portion(self.pipes[index].bytes.len().min(buffer.len()));
+        let pipe = &mut self.pipes[index];
+        io::Read::read_exact(&mut pipe.bytes, &mut buffer[..count])?;
+        // What a short read left behind counts as having come just after it.
+        let reader = pipe.reader.filter(|_| count < buffer.len() && !pipe.bytes.is_empty());
+        let (writer, is_writer_gone) =
+            (pipe.writer.filter(|_| std::mem::take(&mut pipe.has_blocked_writer)), pipe.is_writer_gone);
+        self.raise(reader, true, is_writer_gone);
+        self.raise(writer, false, false);
+        Ok(count)
+    }
+
+    pub fn write(&mut self, end: End, bytes: &[u8]) -> io::Result<usize> {
+        let index = end.outgoing.expect("the end can be written");
+        let pipe = &mut self.pipes[index];
+        if pipe.is_reader_gone || pipe.is_writer_gone {
+            return Err(ErrorKind::BrokenPipe.into());
+        }
+        let room = pipe.capacity - pipe.bytes.len();
+        if room == 0 {
+            pipe.has_blocked_writer = true;
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let count = self.portion(room.min(bytes.len()));
+        self.pipes[index].bytes.extend(&bytes[..count]);
+        self.raise(self.pipes[index].reader, true, false);
+        Ok(count)
+    }
+
+    pub fn shut_down_writing(&mut self, end: End) {
+        if let Some(pipe) = end.outgoing {
+            self.pipes[pipe].is_writer_gone = true;
+            self.raise(self.pipes[pipe].reader, true, true);
+        }
+    }
+
+    pub fn close(&mut self, end: End) {
+        self.watch(end, None);
+        self.shut_down_writing(end);
+        if let Some(pipe) = end.incoming {
+            (self.pipes[pipe].is_reader_gone, self.pipes[pipe].bytes) = (true, VecDeque::new());
+            self.raise(self.pipes[pipe].writer, false, false);
+        }
+    }
+
+    pub fn reset(&mut self, end: End) {
+        end.outgoing.into_iter().for_each(|pipe| self.pipes[pipe].is_reset = true);
+        self.close(end);
+    }
+}
