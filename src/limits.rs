@@ -23,6 +23,7 @@ pub const STDIO_DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 // Sizes.
 pub const MIN_MEMORY: usize = 4 * MIB;
 pub const MAX_RECORD_POOL: usize = 1024 * MIB;
+pub const HUGE_PAGE_BYTES: usize = 2 * MIB;
 pub const READ_BYTES: usize = 64 * KIB;
 /// What a peer with little buffered may still read when memory is short.
 pub const SMALL_READ_BYTES: usize = KIB;

@@ -44,6 +44,9 @@ impl Buffer {
 
     #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
+        if bytes.is_empty() {
+            return;
+        }
         let needed = self.len() + bytes.len();
         if needed > self.capacity() {
             self.grow_to(if needed <= LARGEST_SHELVED { needed } else { needed + self.len() / 4 });
@@ -72,7 +75,9 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.charge.budget.shelve(mem::take(&mut self.bytes));
+        if self.bytes.capacity() > 0 {
+            self.charge.budget.shelve(mem::take(&mut self.bytes));
+        }
     }
 }
 

@@ -6,7 +6,7 @@
 use super::budget::{Budget, Pool};
 use super::buffer::Buffer;
 use super::text::Frame;
-use crate::limits::{HEAD_BYTES, READ_BYTES, SMALL_READ_BYTES};
+use crate::limits::{HEAD_BYTES, HUGE_PAGE_BYTES, READ_BYTES, SMALL_READ_BYTES};
 use std::ops::{Deref, DerefMut};
 
 pub struct Inbox {
@@ -51,9 +51,13 @@ impl Inbox {
     pub fn push(&mut self, bytes: &[u8]) {
         let (before, needed) = (self.capacity(), self.buffer.capacity_for(bytes.len()));
         if needed > before {
-            // Growing in proportion keeps the time linear.
-            let ample = (needed + self.len() / 2).min(self.max_message() + READ_BYTES).max(needed);
-            self.buffer.grow_to(if needed > HEAD_BYTES && self.may_grow_to(ample) { ample } else { needed });
+            // Growing in proportion keeps the time linear, and whole huge pages are much cheaper to fill.
+            let ample = needed + self.len() / 2;
+            let huge = if needed > HUGE_PAGE_BYTES / 8 { ample.next_multiple_of(HUGE_PAGE_BYTES) } else { ample };
+            let is_possible = |&size: &usize| {
+                needed > HEAD_BYTES && size <= self.max_message() + READ_BYTES && self.may_grow_to(size)
+            };
+            self.buffer.grow_to([huge, ample].into_iter().find(is_possible).unwrap_or(needed));
             self.account_growth(before);
         }
         self.buffer.push(bytes);

@@ -13,3 +13,10 @@ pub mod timers;
 
 /// A moment, as the time since the gateway started.
 pub type Time = std::time::Duration;
+
+pub fn earliest(left: Option<Time>, right: Option<Time>) -> Option<Time> {
+    match (left, right) {
+        (Some(left), Some(right)) => Some(left.min(right)),
+        _ => left.or(right),
+    }
+}

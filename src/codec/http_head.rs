@@ -35,7 +35,11 @@ pub fn decode<'a>(inbox: &mut Inbox, input: &mut &'a [u8]) -> Result<Option<Fram
 
 /// The values of every header of that name.
 pub fn values<'a>(headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
-    headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name)).map(|header| header.value)
+    // The lengths alone rule out nearly every header, without a call.
+    headers
+        .iter()
+        .filter(move |header| header.name.len() == name.len() && header.name.eq_ignore_ascii_case(name))
+        .map(|header| header.value)
 }
 
 pub fn text<'a>(headers: &[Header<'a>], name: &str) -> Option<&'a str> {
@@ -53,8 +57,9 @@ pub fn lists(headers: &[Header], name: &str, token: &str) -> bool {
 
 /// Whether a `Content-Type`, or a member of `Accept`, names this media type.
 pub fn is_media_type(value: &[u8], media_type: &str) -> bool {
-    let name = value.split(|&byte| byte == b';').next().unwrap_or_default();
-    name.trim_ascii().eq_ignore_ascii_case(media_type.as_bytes())
+    value.split_at_checked(media_type.len()).is_some_and(|(name, rest)| {
+        name.eq_ignore_ascii_case(media_type.as_bytes()) && matches!(rest.trim_ascii_start(), [] | [b';', ..])
+    })
 }
 
 pub fn is_token(name: &str) -> bool {

@@ -143,7 +143,7 @@ impl Http {
             }
             context.inbox.push(part);
             // Bytes buy time, so a slow upload can finish and a trickle cannot go on for ever.
-            let bought = Time::from_secs_f32(part.len() as f32 / limits::BODY_BYTES_A_SECOND as f32);
+            let bought = Time::from_micros((part.len() as u64 * 1_000_000) / limits::BODY_BYTES_A_SECOND as u64);
             self.deadline =
                 self.deadline.map(|deadline| (deadline + bought).min(context.hub.now + limits::BODY_TIMEOUT));
             if input.is_empty() {

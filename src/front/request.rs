@@ -73,7 +73,7 @@ impl Request {
             return Err(malformed(400, "it needs exactly one Host header"));
         }
         // A proxy may send the whole URL.
-        let absolute = target.split_once("://").filter(|_| !target.starts_with('/')).map(|(_, rest)| rest);
+        let absolute = (!target.starts_with('/')).then(|| target.split_once("://")).flatten().map(|(_, rest)| rest);
         let (authority, target) = absolute.map_or((None, target), |rest| {
             let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
             (Some(authority), target)

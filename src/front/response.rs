@@ -9,7 +9,7 @@ use crate::hub::Exchange;
 use crate::hub::ports::{Delivery, Order, StreamId};
 use crate::limits;
 use crate::mcp::names::EventId;
-use compact_str::{CompactString, ToCompactString};
+use compact_str::CompactString;
 
 const STREAM_HEADERS: &str = "Cache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n";
 const COMMENT: &str = ": keepalive\n\n";
@@ -45,11 +45,7 @@ struct Framed {
 impl Framed {
     fn new(delivery: &Delivery) -> Self {
         let data_len = outbox::escaped_len(&delivery.message);
-        Self {
-            id: delivery.event.map(|id| id.to_compact_string()),
-            data_len,
-            needs_escapes: data_len != delivery.message.len(),
-        }
+        Self { id: delivery.event.map(EventId::to_text), data_len, needs_escapes: data_len != delivery.message.len() }
     }
 
     fn opening(&self) -> [&str; 3] {
@@ -124,7 +120,7 @@ impl Response {
             .into_iter()
             .for_each(|part| context.outbox.push(part));
         if let Some(id) = self.priming {
-            push_text(context.outbox, responder, &["id: ", &id.to_compact_string(), "\ndata: \n\n"]);
+            push_text(context.outbox, responder, &["id: ", &id.to_text(), "\ndata: \n\n"]);
         }
     }
 
@@ -181,7 +177,7 @@ impl Response {
             responder.json(context, delivery.status, &delivery.message);
             return;
         }
-        let (event, priming) = (Framed::new(delivery), self.priming.map(|id| id.to_compact_string()));
+        let (event, priming) = (Framed::new(delivery), self.priming.map(EventId::to_text));
         let priming = priming.as_ref().map_or([""; 3], |id| ["id: ", id, "\ndata: \n\n"]);
         responder.begin(context, 200);
         context.outbox.push(STREAM_HEADERS);

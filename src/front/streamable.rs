@@ -57,9 +57,9 @@ pub fn check_content(head: &Head) -> Result<(), Fault> {
     Ok(())
 }
 
-fn is_declined(range: &[u8]) -> bool {
+fn is_declined(parameters: &[u8]) -> bool {
     let weight =
-        range.split(|&byte| byte == b';').skip(1).find_map(|parameter| parameter.trim_ascii().strip_prefix(b"q="));
+        parameters.split(|&byte| byte == b';').skip(1).find_map(|parameter| parameter.trim_ascii().strip_prefix(b"q="));
     weight.is_some_and(|weight| weight.iter().all(|byte| matches!(byte, b'0' | b'.')))
 }
 
@@ -73,7 +73,7 @@ impl Headers {
         };
         let (mut has_ranges, mut takes_json, mut names_events, mut takes_any) = (false, false, false, false);
         for range in http_head::list(head.headers, "accept").filter(|range| !range.is_empty()) {
-            let is = |media_type: &str| is_media_type(range, media_type) && !is_declined(range);
+            let is = |media_type: &str| is_media_type(range, media_type) && !is_declined(&range[media_type.len()..]);
             has_ranges = true;
             match range.first().map(u8::to_ascii_lowercase) {
                 Some(b'a') => takes_json |= is("application/json") || is("application/*"),
@@ -88,15 +88,17 @@ impl Headers {
             .iter()
             .filter(|header| header.name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("mcp-")))
         {
-            let (is, value) =
-                (|name: &str| header.name.eq_ignore_ascii_case(name), String::from_utf8_lossy(header.value));
+            let (is, value) = (
+                |name: &str| header.name.eq_ignore_ascii_case(name),
+                str::from_utf8(header.value).unwrap_or("\u{fffd}"),
+            );
             // A repeated header counts as the list of its values, which then matches nothing.
             let add = |slot: &mut Option<CompactString>| match slot {
-                Some(earlier) if *earlier != value => earlier.extend([", ", &value]),
-                _ => *slot = Some((*value).into()),
+                Some(earlier) if *earlier != value => earlier.extend([", ", value]),
+                _ => *slot = Some(value.into()),
             };
             if is("mcp-session-id") && !value.is_empty() {
-                session = Some(SessionName::parse(&value));
+                session = Some(SessionName::parse(value));
             } else if is("mcp-protocol-version") {
                 add(&mut mirrored.version);
             } else if is("mcp-method") {
@@ -106,7 +108,7 @@ impl Headers {
             } else if let Some((_, name)) =
                 header.name.split_at_checked(PARAM_PREFIX.len()).filter(|it| it.0.eq_ignore_ascii_case(PARAM_PREFIX))
             {
-                mirrored.params.push((name.into(), (*value).into()));
+                mirrored.params.push((name.into(), value.into()));
             }
         }
         let last_event = head.text("last-event-id").and_then(EventId::parse);

@@ -2,32 +2,38 @@
 
 use super::abilities::Abilities;
 use super::version::Version;
+use compact_str::CompactString;
 use std::fmt;
 
 /// 128 random bits, written like a UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Secret(pub [u8; 16]);
 
+/// Where each byte's two digits stand.
+const PLACES: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
+const DIGITS: &[u8; 16] = b"0123456789abcdef";
+
 impl Secret {
     pub fn parse(text: &str) -> Option<Self> {
-        let mut digits = text.bytes().filter(|&byte| byte != b'-').map(|byte| char::from(byte).to_digit(16));
-        let bits = digits
-            .by_ref()
-            .take(32)
-            .try_fold((0, 0), |(bits, count), digit| Some((bits << 4 | u128::from(digit?), count + 1)));
-        bits.filter(|&(_, count)| count == 32 && text.len() == 36 && digits.next().is_none())
-            .map(|(bits, _)| Self(bits.to_be_bytes()))
+        let text: &[u8; 36] = text.as_bytes().try_into().ok()?;
+        let value = |digit: u8| (digit & 15) + 9 * (digit >> 6 & 1);
+        let secret = Self(PLACES.map(|at| value(text[at]) << 4 | value(text[at + 1])));
+        // Any other text has given some value too, which is not written that way.
+        (secret.to_ascii() == *text).then_some(secret)
+    }
+
+    pub fn to_ascii(self) -> [u8; 36] {
+        let mut text = [b'-'; 36];
+        for (at, byte) in PLACES.into_iter().zip(self.0) {
+            (text[at], text[at + 1]) = (DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]);
+        }
+        text
     }
 }
 
 impl fmt::Display for Secret {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let mut text = [b'-'; 36];
-        let places = (0..36).filter(|place| !matches!(place, 8 | 13 | 18 | 23));
-        for (place, nibble) in places.zip(self.0.iter().flat_map(|byte| [byte >> 4, byte & 15])) {
-            text[place] = b"0123456789abcdef"[usize::from(nibble)];
-        }
-        out.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
+        out.write_str(str::from_utf8(&self.to_ascii()).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -48,7 +54,7 @@ pub enum SessionName {
 
 impl SessionName {
     pub fn parse(id: &str) -> Option<Self> {
-        let name = id.rsplit('.').next()?;
+        let name = memchr::memrchr(b'.', id.as_bytes()).map_or(id, |dot| &id[dot + 1..]);
         let Some(encoded) = name.strip_prefix('v') else { return Secret::parse(name).map(Self::Stored) };
         let (facts, nonce) = encoded.split_once('-')?;
         let [version, abilities] = u16::from_str_radix(facts, 16).ok()?.to_be_bytes();
@@ -81,13 +87,12 @@ impl EventId {
         let (stream, sequence) = text.split_once('-')?;
         Some(Self { stream: stream.parse().ok()?, sequence: sequence.parse().ok()?, is_last })
     }
-}
 
-impl fmt::Display for EventId {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (mut stream, mut sequence) = (itoa::Buffer::new(), itoa::Buffer::new());
-        let parts =
-            [stream.format(self.stream), "-", sequence.format(self.sequence), if self.is_last { "-end" } else { "" }];
-        parts.into_iter().try_for_each(|part| out.write_str(part))
+    pub fn to_text(self) -> CompactString {
+        let mut text = CompactString::new(itoa::Buffer::new().format(self.stream));
+        text.push_str("-");
+        text.push_str(itoa::Buffer::new().format(self.sequence));
+        text.push_str(if self.is_last { "-end" } else { "" });
+        text
     }
 }

@@ -3,13 +3,13 @@
 use super::duplex::Duplex;
 use super::os::{Handle, Os, Role, Token};
 use super::{Alarm, Peer, Reactor};
-use crate::base::Time;
 use crate::base::arena::Key;
 use crate::base::budget::{Budget, Charge, Pool};
 use crate::base::inbox::Inbox;
 use crate::base::logging;
 use crate::base::metrics::Page;
 use crate::base::timers::Timer;
+use crate::base::{Time, earliest};
 use crate::front::stdio::Stdio;
 use crate::front::{Appetite, Context, Front};
 use crate::hub::ports::{ConnId, LinkId, Order};
@@ -84,7 +84,7 @@ impl Conn {
         let write = self.duplex.blocked_since.filter(|_| !self.is_stdio()).map(|since| since + limits::WRITE_TIMEOUT);
         // The wait for memory has a deadline of its own.
         let front = self.front.deadline().filter(|_| self.duplex.starved_since.is_none());
-        [front, write, self.linger_until].into_iter().flatten().min()
+        earliest(earliest(front, write), self.linger_until)
     }
 }
 

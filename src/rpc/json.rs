@@ -61,15 +61,33 @@ enum Unending {
     TooDeep,
 }
 
+/// Flags the first byte of `word` that equals `byte`. Flags above that one may be wrong.
+fn flag_first(word: u64, byte: u8) -> u64 {
+    const ONES: u64 = u64::MAX / 255;
+    let difference = word ^ (ONES * u64::from(byte));
+    difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+}
+
+/// Most strings are too short to repay setting up a vector search, so their start is searched by words.
+#[inline(always)]
+fn find_quote_or_backslash(bytes: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    while let Some(&word) = bytes[at..].first_chunk().filter(|_| at < 48) {
+        let flags = flag_first(u64::from_le_bytes(word), b'"') | flag_first(u64::from_le_bytes(word), b'\\');
+        if flags != 0 {
+            return Some(at + flags.trailing_zeros() as usize / 8);
+        }
+        at += 8;
+    }
+    memchr::memchr2(b'"', b'\\', &bytes[at..]).map(|offset| at + offset)
+}
+
 /// The offset after the string whose opening quote is at `start`.
-#[inline]
+#[inline(always)]
 fn string_end(bytes: &[u8], start: usize) -> Result<usize, Unending> {
     let mut at = start + 1;
     loop {
-        let rest = bytes.get(at..).ok_or(Unending::Truncated)?;
-        // Most strings are too short to repay setting up a vector search.
-        let near = rest.iter().take(24).position(|byte| matches!(byte, b'"' | b'\\'));
-        at += near.or_else(|| memchr::memchr2(b'"', b'\\', rest)).ok_or(Unending::Truncated)?;
+        at += bytes.get(at..).and_then(find_quote_or_backslash).ok_or(Unending::Truncated)?;
         if bytes[at] == b'"' {
             return Ok(at + 1);
         }
@@ -133,7 +151,17 @@ pub struct Member<'a> {
 
 impl Member<'_> {
     pub fn is(&self, name: &str) -> bool {
-        string(self.key).is_some_and(|key| key == name)
+        self.position_in(&[name]).is_some()
+    }
+
+    /// Which of `names` the key is. Hardly any has an escape, which has to be decoded first.
+    pub fn position_in(&self, names: &[&str]) -> Option<usize> {
+        let raw = self.key.get(1..self.key.len().saturating_sub(1))?;
+        if has_escape(raw) {
+            let key = string(self.key)?;
+            return names.iter().position(|&name| name == key);
+        }
+        names.iter().position(|&name| name == raw)
     }
 }
 
@@ -147,11 +175,20 @@ pub fn is_object(value: &str) -> bool {
     value.starts_with('{')
 }
 
+#[inline]
+fn has_escape(inner: &str) -> bool {
+    if inner.len() < 16 {
+        inner.bytes().any(|byte| byte == b'\\')
+    } else {
+        memchr::memchr(b'\\', inner.as_bytes()).is_some()
+    }
+}
+
 /// The text of a string. One with escapes has to be copied, so it must be short.
 #[inline]
 pub fn string(value: &str) -> Option<Cow<'_, str>> {
     let inner = value.strip_prefix('"')?.strip_suffix('"')?;
-    if !inner.bytes().any(|byte| byte == b'\\') {
+    if !has_escape(inner) {
         return Some(Cow::Borrowed(inner));
     }
     (value.len() <= ID_BYTES).then(|| serde_json::from_str::<String>(value).ok()).flatten().map(Cow::Owned)
@@ -177,8 +214,7 @@ pub fn pick<'a, const N: usize>(
 ) -> Result<[Option<&'a str>; N], &'static str> {
     let mut values = [None; N];
     for member in members(object) {
-        let Some(key) = string(member.key) else { continue };
-        if let Some(index) = names.iter().position(|&name| name == key)
+        if let Some(index) = member.position_in(names)
             && values[index].replace(member.value).is_some()
         {
             return Err(names[index]);

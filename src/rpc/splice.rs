@@ -61,7 +61,7 @@ impl Splice {
     }
 
     pub fn remove(&mut self, object: &str, names: &[&str]) -> Tail {
-        self.retain(object, |member| json::string(member.key).is_none_or(|key| !names.contains(&&*key)))
+        self.retain(object, |member| member.position_in(names).is_none())
     }
 
     pub fn retain_elements(&mut self, array: &str, keep: impl IntoIterator<Item = bool>) {

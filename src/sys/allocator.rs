@@ -1,6 +1,7 @@
 //! Gives large blocks their own page mappings, so that freeing one returns its memory at once.
 //! malloc keeps a whole group of blocks resident for as long as one of them lives.
 
+use crate::limits::HUGE_PAGE_BYTES;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::{self, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -19,14 +20,21 @@ fn freed_slot(size: usize) -> Option<&'static AtomicPtr<u8>> {
     FREED.get(size.div_ceil(PAGE))
 }
 
-fn null_on_failure(mapping: *mut libc::c_void) -> *mut u8 {
-    if mapping == libc::MAP_FAILED { null_mut() } else { mapping.cast() }
+fn finish_mapping(mapping: *mut libc::c_void, size: usize) -> *mut u8 {
+    if mapping == libc::MAP_FAILED {
+        return null_mut();
+    }
+    if size.is_multiple_of(HUGE_PAGE_BYTES) {
+        // SAFETY: advice changes no contents. It spares a large message one page fault for every 4 KiB.
+        unsafe { libc::madvise(mapping, size, libc::MADV_HUGEPAGE) };
+    }
+    mapping.cast()
 }
 
 fn map(size: usize) -> *mut u8 {
     let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: a new anonymous mapping aliases nothing.
-    null_on_failure(unsafe { libc::mmap(null_mut(), size, protection, flags, -1, 0) })
+    finish_mapping(unsafe { libc::mmap(null_mut(), size, protection, flags, -1, 0) }, size)
 }
 
 // SAFETY: a block's layout alone decides whether it is a mapping or malloc's, so each is released by the
@@ -67,7 +75,9 @@ unsafe impl GlobalAlloc for PageAllocator {
         unsafe {
             match (is_mapped(layout.size(), layout.align()), is_mapped(size, layout.align())) {
                 (false, false) => System.realloc(block, layout, size),
-                (true, true) => null_on_failure(libc::mremap(block.cast(), layout.size(), size, libc::MREMAP_MAYMOVE)),
+                (true, true) => {
+                    finish_mapping(libc::mremap(block.cast(), layout.size(), size, libc::MREMAP_MAYMOVE), size)
+                }
                 (false, true) | (true, false) => {
                     let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
                     if !moved.is_null() {
