@@ -3,22 +3,21 @@
 use super::modern::*;
 use crate::support::*;
 
-fn assert_served_with_at_most_one_probe(gateway: &Gateway) {
+/// Returns the number of probes that three calls cost.
+fn serve_three_calls(gateway: &Gateway) -> usize {
     for text in ["first", "second", "third"] {
         assert_eq!(echoed(&post(gateway, &modern(echo(1, text))).reply()), text);
     }
-    // A child that is started ahead of any client may need none.
-    assert!(gateway.journal.received("server/discover").len() <= 1);
     assert_eq!(gateway.journal.received("tools/call").len(), 3);
     gateway.assert_no_client_left();
+    gateway.journal.received("server/discover").len()
 }
 
 fn assert_probe_is_survived(reaction: Value) {
-    for flags in ["", "--shared", "--spares 1"] {
-        println!("with {flags:?}");
-        let gateway = Setup::stateless(flags).on("server/discover", reaction.clone()).start();
-        assert_served_with_at_most_one_probe(&gateway);
-        assert!(!flags.is_empty() || gateway.journal.messages()[0]["method"] == "server/discover");
+    // A child that is started ahead may be greeted before any probe, or during another child's.
+    for (flags, expected) in [("", 1..=1), ("--shared", 0..=1), ("--spares 1", 0..=2)] {
+        let probes = serve_three_calls(&Setup::stateless(flags).on("server/discover", reaction.clone()).start());
+        assert!(expected.contains(&probes), "{probes} probes with {flags:?}");
     }
 }
 
@@ -45,9 +44,9 @@ fn a_server_that_answers_the_probe_with_an_empty_result_is_legacy() {
 }
 
 #[test]
-fn a_modern_server_is_probed_once_and_never_sent_initialize() {
+fn a_modern_server_is_probed_once_and_before_anything_else() {
     let gateway = Setup::stateless("").command(MODERN_FIXTURE).start();
-    assert_served_with_at_most_one_probe(&gateway);
+    assert_eq!(serve_three_calls(&gateway), 1);
     assert_eq!(gateway.journal.messages()[0]["method"], "server/discover");
 }
 

@@ -10,8 +10,10 @@ use std::{fs, os};
 
 const WEATHER_KEY: &str = "key-of-weather";
 
+type Save = fn(&str) -> String;
+
 /// The ways in which editors and people save a file again.
-const FORMS: [(&str, fn(&str) -> String); 4] = [
+const FORMS: [(&str, Save); 4] = [
     ("as it is", str::to_owned),
     ("by Notepad", |text| format!("\u{feff}{}", text.trim_end().replace('\n', "\r\n"))),
     ("with tabs and blank lines", |text| format!("\n{}\n", text.replace("  ", "\t").replace('\n', " \n\n"))),

@@ -1,5 +1,6 @@
 //! `--allowTools` and `--denyTools`, and the spellings that must not get around them.
 
+use super::servers::{entry_with, post_to, serving};
 use crate::eras::modern::{MODERN_FIXTURE, modern, post, replying};
 use crate::remotes::host::Host;
 use crate::remotes::mock::{Mock, Speaks, manual};
@@ -18,6 +19,12 @@ fn patterns_filter_the_list_and_a_denial_wins() {
         assert_eq!(tool_names(&Session::open(&gateway).call(list_tools(1))), expected, "{flags}");
         assert_eq!(tool_names(&post(&gateway, &modern(list_tools(1))).reply()), expected, "{flags}");
     }
+}
+
+#[test]
+fn spaces_around_a_name_in_a_file_do_not_expose_the_tool() {
+    let gateway = serving(json!({"a": entry_with("disabledTools", json!([" run "]))})).start();
+    assert_eq!(tool_names(&post_to(&gateway, "a", list_tools(1)).reply()), ["echo", "describe"]);
 }
 
 #[test]

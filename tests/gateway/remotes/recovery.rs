@@ -5,6 +5,8 @@ use super::mock::*;
 use crate::eras::modern::modern;
 use crate::support::*;
 
+type Mishap = fn(Exchange);
+
 fn manual_calls(mock: &Mock) -> usize {
     mock.requests().into_iter().filter(is_manual).count()
 }
@@ -70,7 +72,7 @@ fn a_call_that_is_refused_twice_fails() {
 
 #[test]
 fn a_call_that_may_have_run_fails_and_is_never_sent_again() {
-    let mishaps: [(fn(Exchange), &str); 7] = [
+    let mishaps: [(Mishap, &str); 7] = [
         (|exchange| exchange.cut(), ""),
         (|exchange| exchange.open_stream().cut(), ""),
         (|exchange| exchange.open_stream().stream(""), "without a reply"),
