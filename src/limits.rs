@@ -40,6 +40,9 @@ pub const LOG_QUEUE_BYTES: usize = 256 * KIB;
 pub const LOG_LINE_BYTES: usize = 4 * KIB;
 /// Unsent output past which the peer that produces it is paused.
 pub const BACKLOG_BYTES: usize = 64 * KIB;
+pub const UNREAD_RETORT_BYTES: usize = 16 * KIB;
+/// What a session with an ordinary `initialize` is charged, with a margin for those that queue.
+pub const SESSION_BYTES: usize = 1200;
 /// The state of a TLS connection with a record under way in each direction.
 pub const TLS_BYTES: usize = 40 * KIB;
 
@@ -75,7 +78,7 @@ pub const LINGER: Duration = Duration::from_secs(2);
 /// How long a peer may hold memory without progress while others wait for it.
 pub const STALL: Duration = Duration::from_secs(3);
 pub const CLIENT_STALL: Duration = Duration::from_secs(1);
-pub const SHARED_STALL: Duration = Duration::from_millis(250);
+pub const BRIEF_STALL: Duration = Duration::from_millis(250);
 /// A reply that comes sooner than this leaves in one write with its head.
 pub const HEAD_DELAY: Duration = Duration::from_millis(20);
 pub const RECHECK: Duration = Duration::from_millis(100);

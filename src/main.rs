@@ -20,7 +20,7 @@ mod properties;
 #[cfg(test)]
 mod sim;
 
-use base::logging::{self, Sink};
+use base::logging::{self, Format, Sink};
 use config::build::DEMO_SERVER;
 use config::cli::{self, Settings};
 use config::model::{Config, Output};
@@ -36,14 +36,16 @@ use std::rc::Rc;
 static ALLOCATOR: sys::allocator::PageAllocator = sys::allocator::PageAllocator;
 
 fn main() -> ExitCode {
-    run().map(ExitCode::from).unwrap_or_else(|error| {
+    let mut format = Format::Text;
+    run(&mut format).map(ExitCode::from).unwrap_or_else(|error| {
         // Written directly, so that it is seen whatever the log level.
-        writeln!(io::stderr(), "[tidegate] error: {error}").ok();
+        logging::write_now(log::Level::Error, &error, format);
         ExitCode::FAILURE
     })
 }
 
-fn run() -> Result<u8, String> {
+/// Sets `format` as soon as that is known, for the sake of an error.
+fn run(format: &mut Format) -> Result<u8, String> {
     let arguments: Result<Vec<String>, _> = std::env::args_os().skip(1).map(|word| word.into_string()).collect();
     let arguments = arguments.map_err(|_| "an argument is not UTF-8")?;
     if arguments == [DEMO_SERVER] {
@@ -51,21 +53,19 @@ fn run() -> Result<u8, String> {
         return Ok(0);
     }
     let settings = Settings::parse(arguments, std::env::vars_os().collect())?;
-    let page = if settings.is_on("help")? {
-        Some(cli::help())
-    } else {
-        settings.is_on("version")?.then(|| format!("{}\n", env!("CARGO_PKG_VERSION")))
-    };
-    if let Some(page) = page {
+    let version = settings.is_on("version")?.then(|| format!("{}\n", env!("CARGO_PKG_VERSION")));
+    if let Some(page) = settings.is_on("help")?.then(cli::help).or(version) {
         io::stdout().write_all(page.as_bytes()).ok();
         return Ok(0);
     }
-    let (level, format) = config::build::logging(&settings)?;
-    let config = Config::new(settings.clone()).map_err(|error| {
-        settings.warnings.iter().fold(error, |text, warning| format!("{text}\n[tidegate] warn: {warning}"))
-    })?;
+    let level;
+    (level, *format) = config::build::logging(&settings)?;
+    // An ignored flag is often the reason for the error.
+    let ignored = settings.warnings.clone();
+    let config = Config::new(settings)
+        .inspect_err(|_| ignored.iter().for_each(|it| logging::write_now(log::Level::Warn, it, *format)))?;
     let needs_stdout = config.output == Output::Stdio || config.check;
-    logging::init(level, format, if needs_stdout { Sink::Stderr } else { Sink::Stdout });
+    logging::init(level, *format, if needs_stdout { Sink::Stderr } else { Sink::Stdout });
     config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     serve(Rc::new(config))
 }

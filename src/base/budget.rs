@@ -91,8 +91,16 @@ impl Budget {
 
     /// Charges for a record that may sit idle. These leave a quarter of the pool to connections and calls.
     pub fn lasting_record(&self, bytes: usize) -> Option<Charge> {
-        let fits = self.used(Pool::Record) + bytes <= self.limit(Pool::Record) / 4 * 3;
-        fits.then(|| self.record(bytes)).flatten()
+        self.record_within(bytes, self.limit(Pool::Record) / 4 * 3)
+    }
+
+    /// Charges for a record that a server makes. Idle sessions leave room for these, and these for calls.
+    pub fn waiting_record(&self, bytes: usize) -> Option<Charge> {
+        self.record_within(bytes, self.limit(Pool::Record) / 16 * 13)
+    }
+
+    fn record_within(&self, bytes: usize, share: usize) -> Option<Charge> {
+        (self.used(Pool::Record) + bytes <= share).then(|| self.record(bytes)).flatten()
     }
 
     /// An empty allocation of a power of two up to `LARGEST_SHELVED`.

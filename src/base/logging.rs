@@ -78,7 +78,7 @@ impl Write for Sink {
     }
 }
 
-/// Writes a peer's text so that it cannot end a line, a quoted value or a terminal's patience.
+/// Writes a peer's text so that it cannot end a line or a quoted value, or command a terminal.
 struct Escaped<'a, W> {
     out: &'a mut W,
     quoted: bool,
@@ -143,6 +143,13 @@ fn write_line(out: &mut impl Write, record: &Record, format: Format) -> io::Resu
     write_escaped(out, record.args(), format == Format::Json)?;
     record.key_values().visit(&mut Fields(out, format)).ok();
     out.write_all(if format == Format::Json { b"}\n" } else { b"\n" })
+}
+
+/// Writes a line to stderr past the queue, when the gateway is about to exit without having run.
+pub fn write_now(level: Level, text: &str, format: Format) {
+    let mut line = Vec::new();
+    write_line(&mut line, &Record::builder().level(level).args(format_args!("{text}")).build(), format).ok();
+    io::stderr().write_all(&line).ok();
 }
 
 /// The target of what a server writes to its own stderr, which goes to ours.

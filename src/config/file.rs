@@ -18,7 +18,8 @@ pub fn load(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<ServerConfig>, String> {
     let file = path.display();
-    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    let options =
+        ParseOptions { allow_missing_commas: false, allow_extended_string_escapes: false, ..ParseOptions::default() };
     let root: Value =
         jsonc_parser::parse_to_serde_value(&read_text(path)?, &options).map_err(|error| format!("{file}: {error}"))?;
     let entries = entries(&root, &mut |warning| warnings.push(format!("{file}: {warning}")))

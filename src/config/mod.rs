@@ -15,10 +15,10 @@ mod variables;
 
 use std::path::Path;
 
-/// A file that a person wrote, without the byte order mark that some editors add.
+/// A file that a person wrote, without the byte order mark and the carriage returns that some editors add.
 pub fn read_text(path: &Path) -> Result<String, String> {
     let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The numbered lines of a file, without blank ones and `#` comments.

@@ -3,6 +3,7 @@
 use super::link::{Link, LinkState, Owner, Waiting};
 use super::ports::{Command, Flow, LinkId, Order, ServerId};
 use super::{Alarm, Hub};
+use crate::base::budget::Pool;
 use crate::limits;
 use crate::mcp::incoming::Method;
 use crate::mcp::version::Era;
@@ -30,10 +31,9 @@ impl Hub {
     }
 
     pub(super) fn admit_sessions(&mut self) {
+        let most = self.config.limits.sessions.min(self.budget.limit(Pool::Record) / 4 * 3 / limits::SESSION_BYTES);
         while let Some(&id) = self.queued_sessions.first() {
-            if self.sessions.len() - self.queued_sessions.len() >= self.config.limits.sessions
-                && !self.evict_session(false)
-            {
+            if self.sessions.len() - self.queued_sessions.len() >= most && !self.evict_session(false) {
                 return self.recheck_later();
             }
             self.admit_session(id);

@@ -7,7 +7,7 @@ use super::ports::{CallId, Command, Flow, LinkId, Order, Purpose};
 use crate::base::budget::{Budget, Pool};
 use crate::base::message::Message;
 use crate::base::text::{Shared, Text};
-use crate::limits::HEAD_BYTES;
+use crate::limits::{HEAD_BYTES, READ_BYTES};
 use crate::mcp::abilities::Abilities;
 use crate::mcp::handshake::hide_tasks;
 use crate::mcp::incoming::{Incoming, Method};
@@ -21,15 +21,14 @@ use std::fmt::Write;
 
 /// Whether a message that cannot be written at once may wait for this link.
 pub(super) fn check_intake(link: &Link, budget: &Budget, bytes: usize) -> Result<(), Fault> {
-    if link.flow == Flow::Stalled {
-        return Err(Fault::busy("The server has stopped reading its input, and no more is kept for it (--maxMemory)"));
+    // Like a client, a child may be at most the largest message behind.
+    let is_too_far_behind =
+        matches!(link.flow, Flow::Behind(backlog) if backlog + bytes > budget.max_message() + READ_BYTES);
+    if link.flow == Flow::Stalled || is_too_far_behind {
+        return Err(Fault::busy("The server is not reading its input, and no more is kept for it (--maxMemory)"));
     }
     // A large one has been paid for already, and small ones must not take the room that answers need.
-    if bytes <= crate::limits::READ_BYTES && budget.is_tight(Pool::Request) {
-        Err(Fault::out_of_memory())
-    } else {
-        Ok(())
-    }
+    if bytes <= READ_BYTES && budget.is_tight(Pool::Request) { Err(Fault::out_of_memory()) } else { Ok(()) }
 }
 
 impl Hub {

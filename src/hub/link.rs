@@ -80,6 +80,7 @@ pub(super) struct Link {
     /// A task goes on reporting progress after its call has been answered.
     pub task_tokens: VecDeque<(u64, CompactString)>,
     pub flow: Flow,
+    unread_retort_bytes: usize,
     pub has_spoken: bool,
     pub has_served: bool,
     pub is_verbose: bool,
@@ -189,6 +190,7 @@ impl Hub {
             abandoned: VecDeque::new(),
             task_tokens: VecDeque::new(),
             flow: Flow::Clear,
+            unread_retort_bytes: 0,
             has_spoken: false,
             has_served: false,
             is_verbose: false,
@@ -206,13 +208,25 @@ impl Hub {
         Ok(id)
     }
 
-    /// Sends a notification or a response. These are dropped for a child that has stopped reading, which
-    /// could otherwise fill the pool by asking.
+    /// Sends a notification or a response.
     pub(super) fn tell(&mut self, id: LinkId, message: Message) {
-        let is_live = |link: &&Link| matches!(link.state, LinkState::Greeting(_) | LinkState::Ready);
-        let has_room = |link: &&Link| link.flow == Flow::Clear || !self.budget.is_tight(Pool::Request);
-        if let Some(link) = self.links.get(id).filter(is_live).filter(has_room) {
+        if let Some(link) =
+            self.links.get(id).filter(|link| matches!(link.state, LinkState::Greeting(_) | LinkState::Ready))
+        {
             self.command(id, Command::Send(message, link.post(Purpose::Notice, "")));
+        }
+    }
+
+    /// Answers a server's request on the gateway's own account. A server that asks without reading could
+    /// fill the pool with these, so it gets only so many.
+    pub(super) fn retort(&mut self, id: LinkId, message: Message) {
+        let Some(link) = self.links.get_mut(id) else { return };
+        link.unread_retort_bytes = link.unread_retort_bytes.saturating_add(message.len());
+        let is_half_full = self.budget.used(Pool::Request) > self.budget.limit(Pool::Request) / 2;
+        let is_flooding =
+            link.unread_retort_bytes > limits::UNREAD_RETORT_BYTES && (link.flow != Flow::Clear || is_half_full);
+        if !is_flooding && !self.budget.is_overdrawn(Pool::Request) {
+            self.tell(id, message);
         }
     }
 
@@ -234,6 +248,9 @@ impl Hub {
     pub fn handle_flow(&mut self, id: LinkId, flow: Flow) {
         if let Some(link) = self.links.get_mut(id) {
             link.flow = flow;
+            if flow == Flow::Clear {
+                link.unread_retort_bytes = 0;
+            }
         }
     }
 

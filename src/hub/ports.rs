@@ -124,7 +124,8 @@ pub struct Ending {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Flow {
     Clear,
-    Behind,
+    /// By this many bytes.
+    Behind(usize),
     Stalled,
 }
 

@@ -54,12 +54,12 @@ impl Hub {
         let request_id = request.id.unwrap_or_default();
         if request.method == "ping" {
             let pong = format_args!(r#"{{"jsonrpc":"2.0","id":{request_id},"result":{{}}}}"#);
-            return self.tell(id, Message::format(&self.budget, Pool::Request, pong));
+            return self.retort(id, Message::format(&self.budget, Pool::Request, pong));
         }
         if let Err(fault) = self.ask(id, text, request, about) {
             self.splice.discard();
             log::info!("Refusing a server's {}. {}", request.method, fault.message);
-            self.tell(id, fault.response(Some(request_id), &self.budget, Pool::Request));
+            self.retort(id, fault.response(Some(request_id), &self.budget, Pool::Request));
         }
     }
 
@@ -104,7 +104,7 @@ impl Hub {
             Fault::failed(format!("The server has {} questions open already", limits::QUESTIONS_A_LINK))
         })?;
         let (Asker::Request(name) | Asker::Round(name)) = &asker;
-        let charge = self.budget.record(size_of::<Question>() + name.len() + 2 * limits::LABEL_BYTES);
+        let charge = self.budget.waiting_record(size_of::<Question>() + name.len() + 2 * limits::LABEL_BYTES);
         let charge = charge.ok_or_else(|| Fault { status: 200, ..Fault::out_of_memory() })?;
         let (id, secret, mut timer, mut caller) =
             (self.questions.next_id(), (self.random)(), Timer::default(), Caller::default());
@@ -249,7 +249,7 @@ impl Hub {
         let question = self.withdraw_question(id)?;
         match &question.asker {
             Asker::Request(request_id) => {
-                self.tell(question.link, fault.response(Some(request_id), &self.budget, Pool::Request))
+                self.retort(question.link, fault.response(Some(request_id), &self.budget, Pool::Request))
             }
             Asker::Round(_) => return question.call,
         }

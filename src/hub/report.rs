@@ -128,9 +128,9 @@ impl Hub {
             if link.era() == Era::Modern { "modern" } else { "legacy" },
             link.intro.as_ref().map_or("", |it| it.version()),
         );
-        let start = (self.now - link.started).as_millis();
+        let (start, plural) = ((self.now - link.started).as_millis(), if tools == 1 { "" } else { "s" });
         server.verdict = Verdict::Passed(format!(
-            "{}: ok, {era} era ({version}), {tools} tools, started in {start} ms",
+            "{}: ok, {era} era ({version}), {tools} tool{plural}, started in {start} ms",
             link.config.name.escape_debug()
         ));
         if !link.config.is_remote() {

@@ -190,7 +190,7 @@ impl Hub {
         let is_wanted =
             server.spares.len() < server.config.policy.spares && !server.shares_channels(self.config.output);
         // When there is no room, the next child to exit brings us back here.
-        if !is_wanted || self.is_draining || !self.has_room_for_spare(id) {
+        if !is_wanted || self.is_draining || self.config.check || !self.has_room_for_spare(id) {
             return;
         }
         if server.retry_at <= self.now {

@@ -161,7 +161,10 @@ impl Hub {
     pub(super) fn handle_session_timeout(&mut self, id: SessionId) {
         let Some(session) = self.sessions.get_mut(id) else { return };
         if !session.is_admitted {
-            return self.end_session(id, &Fault::busy("No session became free within --queueTimeout (--maxSessions)"));
+            return self.end_session(
+                id,
+                &Fault::busy("No session became free within --queueTimeout (--maxSessions, --maxMemory)"),
+            );
         }
         let Some(server) = self.servers.get(session.server).filter(|_| session.transport == Transport::Streamable)
         else {

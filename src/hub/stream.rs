@@ -4,6 +4,7 @@ use super::call::Outcome;
 use super::ports::{CallId, Carrier, ConnId, Delivery, LinkId, Order, SessionId, StreamId};
 use super::replay::Event;
 use super::{Alarm, Hub};
+use crate::base::Time;
 use crate::base::budget::{Charge, Pool};
 use crate::base::message::Message;
 use crate::limits;
@@ -266,15 +267,16 @@ impl Hub {
         }
     }
 
-    /// Frees replies that only wait for a client to come back. Returns whether that freed anything.
-    pub fn shed_replies(&mut self, force: bool) -> bool {
+    /// Frees replies that only wait for a client to come back, more of them the longer others have waited for
+    /// memory. Returns whether that freed anything.
+    pub fn shed_replies(&mut self, wait: Time) -> bool {
         let before = (self.replay_bytes, self.calls.len());
         for id in self.sessions.ids_where(|session| !session.replay.events.is_empty()) {
             if let Some(session) = self.sessions.get_mut(id) {
-                session.replay.shed(force, &mut self.replay_bytes);
+                session.replay.shed(wait >= limits::RECHECK, &mut self.replay_bytes);
             }
         }
-        for id in self.calls.ids_where(|call| force && call.parked_bytes() > limits::BACKLOG_BYTES) {
+        for id in self.calls.ids_where(|call| wait >= limits::STALL && call.parked_bytes() > limits::BACKLOG_BYTES) {
             self.fail_call(id, &Fault::out_of_memory());
         }
         let has_freed = before != (self.replay_bytes, self.calls.len());

@@ -142,15 +142,19 @@ pub fn check_input_responses(request: &Incoming) -> Result<(), Fault> {
     }
 }
 
-/// Binds a retry to its first attempt, in whatever order the client writes members.
+/// Binds a retry to its first attempt, however the client orders and spells its members.
 pub fn digest(request: &Incoming, key: &RandomState) -> u64 {
     fn of_value(value: &str, key: &RandomState, depth: u8) -> u64 {
-        if !json::is_object(value) || depth == 0 {
-            return key.hash_one(value);
+        let of_inner = |inner: &str| of_value(inner, key, depth - 1);
+        match value.as_bytes().first() {
+            // Each level reads the value again, so what lies deeper must be spelt the same.
+            _ if depth == 0 => key.hash_one(value),
+            Some(b'{') => json::members(value)
+                .map(|it| key.hash_one((of_inner(it.key), of_inner(it.value))))
+                .fold(1, u64::wrapping_add),
+            Some(b'[') => json::elements(value).fold(2, |earlier, element| key.hash_one((earlier, of_inner(element)))),
+            _ => json::string(value).map_or_else(|| key.hash_one(value), |text| !key.hash_one(text)),
         }
-        json::members(value)
-            .map(|it| key.hash_one((it.key, of_value(it.value, key, depth - 1))))
-            .fold(0, u64::wrapping_add)
     }
-    key.hash_one((&request.envelope.method, request.subject(), of_value(request.arguments.unwrap_or("{}"), key, 4)))
+    key.hash_one((&request.envelope.method, request.subject(), of_value(request.arguments.unwrap_or("{}"), key, 8)))
 }

@@ -18,11 +18,11 @@ pub struct ToolFilter {
 
 impl ToolFilter {
     pub fn allow_only(&mut self, patterns: &[String]) {
-        self.allowed.push(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect());
+        self.allowed.push(patterns.iter().map(|pattern| WildMatch::new(pattern.trim())).collect());
     }
 
     pub fn deny(&mut self, patterns: &[String]) {
-        self.denied.extend(patterns.iter().map(|pattern| WildMatch::new(pattern)));
+        self.denied.extend(patterns.iter().map(|pattern| WildMatch::new(pattern.trim())));
     }
 
     pub fn is_open(&self) -> bool {

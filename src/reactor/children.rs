@@ -34,7 +34,7 @@ pub(super) struct Child {
 
 impl Child {
     fn stalls_at(&self) -> Option<Time> {
-        let is_far_behind = self.flow == Flow::Behind && self.duplex.outbox.len() > limits::BACKLOG_BYTES;
+        let is_far_behind = matches!(self.flow, Flow::Behind(bytes) if bytes > limits::BACKLOG_BYTES);
         self.duplex.blocked_since.filter(|_| is_far_behind).map(|since| since + limits::STALL)
     }
 }
@@ -226,14 +226,12 @@ impl<O: Os> Reactor<O> {
             child.useless_at.get_or_insert(self.hub.now + limits::TERM_DELAY);
             false
         });
-        let flow = match child.duplex.blocked_since {
+        child.flow = match child.duplex.blocked_since {
             None => Flow::Clear,
             Some(since) if child.flow == Flow::Stalled && since < self.hub.now => Flow::Stalled,
-            Some(_) => Flow::Behind,
+            Some(_) => Flow::Behind(child.duplex.outbox.len()),
         };
-        if std::mem::replace(&mut child.flow, flow) != flow {
-            self.hub.handle_flow(child.link, flow);
-        }
+        self.hub.handle_flow(child.link, child.flow);
         if has_more {
             self.mark_dirty(Peer::Child(id));
         }

@@ -92,7 +92,7 @@ impl<O: Os> Reactor<O> {
             }
         }
         for (pool, wait) in [Pool::Request, Pool::Reply].into_iter().zip(longest_waits) {
-            if wait.is_some_and(|wait| pool == Pool::Request || !self.hub.shed_replies(wait >= limits::STALL)) {
+            if wait.is_some_and(|wait| pool == Pool::Request || !self.hub.shed_replies(wait)) {
                 self.evict_hoarders(pool);
             }
         }
@@ -131,13 +131,16 @@ impl<O: Os> Reactor<O> {
             let (peer, duplex) = (Peer::Conn(id), &conn.duplex);
             match (pool, conn.behind_shared_since) {
                 // A body may wait its turn. Heads may not, or they could fill the room that every request needs.
-                (Pool::Request, _) if duplex.starved_since.is_some() && conn.front.appetite() != Appetite::Head => None,
+                (Pool::Request, _) if conn.front.appetite() == Appetite::Head => {
+                    input(peer, duplex, limits::BRIEF_STALL)
+                }
+                (Pool::Request, _) if duplex.starved_since.is_some() => None,
                 (Pool::Request, _) => input(peer, duplex, limits::CLIENT_STALL),
                 // A shared child must never wait long for one of its clients.
                 (_, since @ Some(_)) => output(
                     peer,
                     duplex,
-                    if has_lasted(since, limits::STALL) { Time::ZERO } else { limits::SHARED_STALL },
+                    if has_lasted(since, limits::STALL) { Time::ZERO } else { limits::BRIEF_STALL },
                 ),
                 (_, None) => output(peer, duplex, limits::STALL),
             }
