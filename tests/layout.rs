@@ -14,7 +14,8 @@ fn sources(path: &Path) -> Vec<(PathBuf, String)> {
     if path.is_dir() {
         return fs::read_dir(path).unwrap().flat_map(|entry| sources(&entry.unwrap().path())).collect();
     }
-    vec![(path.to_owned(), fs::read_to_string(path.with_extension("rs")).unwrap())]
+    let file = if path.exists() { path.to_owned() } else { path.with_extension("rs") };
+    vec![(path.to_owned(), fs::read_to_string(file).unwrap())]
 }
 
 #[test]

@@ -43,9 +43,13 @@ impl Inbox {
     fn may_grow_to(&self, capacity: usize) -> bool {
         let (budget, pool) = (&self.buffer.charge.budget, self.buffer.charge.pool);
         let (account, slack, growth) = (budget.account(pool), budget.slack(pool), capacity - self.capacity());
-        let may_be_partial =
-            self.has_reserve || !account.reserve_taken.get() || account.partial.get() + growth <= slack / 2;
-        growth == 0 || (may_be_partial && account.used.get() + growth + slack / 4 <= account.limit)
+        let (used, partial) = (account.used.get() + growth, account.partial.get());
+        let fits_beside_others =
+            !self.has_reserve && partial + growth <= slack / 2 && used + slack / 4 <= account.limit;
+        // The reserve leaves the others their whole share, and a little for calls that are complete.
+        let fits_reserve =
+            (self.has_reserve || !account.reserve_taken.get()) && used - partial + slack / 16 * 15 <= account.limit;
+        growth == 0 || fits_beside_others || fits_reserve
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
