@@ -92,6 +92,8 @@ pub const SPARE_DELAY: Duration = Duration::from_millis(50);
 pub const MEASUREMENT_AGE: Duration = Duration::from_millis(250);
 /// A child younger than this may still be growing to what its like were seen to need.
 pub const CHILD_YOUTH: Duration = Duration::from_secs(5);
+/// How long a first child may keep others waiting to see what it needs.
+pub const GAUGING: Duration = Duration::from_secs(15);
 pub const STABLE_CHILD: Duration = Duration::from_secs(10);
 pub const REPLAY_AGE: Duration = Duration::from_secs(30);
 pub const EVICT_UNATTACHED: Duration = Duration::from_secs(5);
@@ -100,6 +102,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 pub const LOOKUP_AGE: Duration = Duration::from_secs(30);
 pub const IDLE_UPSTREAM: Duration = Duration::from_secs(30);
+pub const STEADY_STREAM: Duration = Duration::from_secs(1);
 pub const FAREWELL: Duration = Duration::from_secs(2);
 
 /// The wait before trying again, doubling from 100 ms to 25.6 s.

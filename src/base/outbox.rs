@@ -1,6 +1,6 @@
 //! Bytes that wait for a socket or pipe to take them.
 
-use super::budget::{Budget, LARGEST_SHELVED, Pool};
+use super::budget::{Budget, Charge, LARGEST_SHELVED, Pool};
 use super::buffer::Buffer;
 use super::message::{Message, Piece};
 use super::text::{Shared, clip};
@@ -17,6 +17,8 @@ enum Segment {
 
 pub struct Outbox {
     sealed: VecDeque<Segment>,
+    /// For the queue itself, which many short shared segments make as large as they are.
+    sealed_charge: Charge,
     tail: Buffer,
     /// How much of the first segment, or else of the tail, has been written.
     written: usize,
@@ -45,7 +47,13 @@ pub fn escaped_len(message: &Message) -> usize {
 
 impl Outbox {
     pub fn new(budget: &Budget, pool: Pool) -> Self {
-        Self { sealed: VecDeque::new(), tail: Buffer::new(budget, pool), written: 0, len: 0 }
+        Self {
+            sealed: VecDeque::new(),
+            sealed_charge: budget.nothing(pool),
+            tail: Buffer::new(budget, pool),
+            written: 0,
+            len: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -108,6 +116,7 @@ impl Outbox {
     fn push_segment(&mut self, segment: Segment, len: usize) {
         self.seal();
         self.sealed.push_back(segment);
+        self.sealed_charge.set(self.sealed.capacity() * size_of::<Segment>());
         self.len += len;
     }
 
@@ -168,6 +177,7 @@ impl Outbox {
 
     pub fn clear(&mut self) {
         (self.sealed, self.written, self.len) = (VecDeque::new(), 0, 0);
+        self.sealed_charge.set(0);
         self.tail.take();
     }
 }

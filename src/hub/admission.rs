@@ -1,5 +1,6 @@
 //! Lets sessions and children in by count and by measured memory. The rest wait their turn.
 
+use super::call::Call;
 use super::link::{Link, LinkState, Owner, Waiting};
 use super::ports::{Command, Flow, LinkId, Order, ServerId};
 use super::{Alarm, Hub};
@@ -66,14 +67,15 @@ impl Hub {
         let Some(server) = self.servers.get_mut(link.server).filter(|_| link.has_spoken && link.intro.is_some()) else {
             return;
         };
-        // The figure rises at once and falls slowly, and only by what newly started children show.
-        let known = server.child_bytes.unwrap_or(0);
-        let is_young =
-            self.now < link.started + limits::CHILD_YOUTH && server.measured_at + limits::MEASUREMENT_AGE <= self.now;
-        if is_young || server.child_bytes.is_none() {
-            server.measured_at = self.now;
-        }
-        server.child_bytes = Some(bytes.max(if is_young { known - known / 8 } else { known }));
+        // Only a new child shows what the next will need, and raises the figure. It falls slowly, and while
+        // others wait it falls for any child that is smaller, or one peak could keep them out for good.
+        let is_young = self.now < link.started + limits::CHILD_YOUTH;
+        let known = *server.child_bytes.get_or_insert(bytes);
+        let may_fall =
+            (is_young || !self.queued_links.is_empty()) && server.measured_at + limits::MEASUREMENT_AGE <= self.now;
+        let floor = if may_fall { known - known / 8 } else { known };
+        server.measured_at = if may_fall { self.now } else { server.measured_at };
+        server.child_bytes = Some(floor.max(if is_young { bytes } else { bytes.min(known) }));
         self.needs_admission |= !self.queued_links.is_empty();
     }
 
@@ -91,10 +93,8 @@ impl Hub {
             occupancy.backs += 1;
             occupancy.stopping += usize::from(link.owner == Owner::Nobody);
             occupancy.bytes += link.resident_bytes.max(expected.filter(|_| !is_settled).unwrap_or(0));
-            if expected.is_none()
-                && link.hello.is_some()
-                && matches!(link.state, LinkState::Idle | LinkState::Greeting(_))
-            {
+            let is_starting = link.hello.is_some() && matches!(link.state, LinkState::Idle | LinkState::Greeting(_));
+            if expected.is_none() && is_starting && self.now < link.started + limits::GAUGING {
                 occupancy.gauging.push(link.server);
             }
         }
@@ -152,10 +152,25 @@ impl Hub {
 
     fn evict_link(&mut self) -> bool {
         let is_spare = |link: &Link| link.has_back() && (link.owner == Owner::Spare || link.is_unused_variant());
-        let Some((id, _)) = self.links.iter().find(|(_, link)| is_spare(link)) else { return self.evict_session(true) };
+        let Some((id, _)) = self.links.iter().find(|(_, link)| is_spare(link)) else {
+            return self.evict_session(true) || self.evict_listener();
+        };
         self.counters.evicted_spares += 1;
         self.stop_link(id);
         true
+    }
+
+    /// A modern client that only listens is like a legacy one that only holds a stream open.
+    fn evict_listener(&mut self) -> bool {
+        let holds_child = |call: &Call| {
+            call.link.and_then(|link| self.links.get(link)).is_some_and(|link| link.owner == Owner::Request)
+        };
+        let is_due = |call: &Call| {
+            call.is_listening() && call.started + limits::EVICT_STREAMING <= self.now && holds_child(call)
+        };
+        let oldest = self.calls.ids_where(is_due).into_iter().min();
+        self.counters.evicted_sessions += u64::from(oldest.is_some());
+        oldest.map(|id| self.finish_listen(id)).is_some()
     }
 
     fn start_link(&mut self, id: LinkId) {

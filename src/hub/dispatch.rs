@@ -49,7 +49,7 @@ impl Hub {
         let needs_schemas = call.method == Method::CallTool
             && has_headers
             && !link.has_listed_tools
-            && self.servers.get(link.server).is_some_and(|server| server.header_rules.is_none());
+            && self.servers.get(link.server).is_some_and(|server| server.rules_for(link).is_none());
         let must_wait = !link.is_ready() || needs_schemas;
         if call.request.is_none() && (must_wait || link.flow != Flow::Clear || link.config.is_remote()) {
             check_intake(link, &self.budget, request.envelope.text.len())?;
@@ -194,7 +194,7 @@ impl Hub {
         let Some((link, server)) = self.links.get(link_id).zip(self.servers.get(call.server)) else { return Ok(()) };
         let (eras, is_remote) = ((call.era, link.era()), link.config.is_remote());
         if let Some((rules, given)) =
-            server.header_rules.as_ref().zip(call.param_headers.as_ref()).filter(|_| call.method == Method::CallTool)
+            server.rules_for(link).zip(call.param_headers.as_ref()).filter(|_| call.method == Method::CallTool)
         {
             rules.check(&request.subject().unwrap_or_default(), request.arguments.unwrap_or_default(), given)?;
         }
@@ -303,7 +303,7 @@ impl Hub {
         let rules = self
             .servers
             .get(link.server)
-            .and_then(|server| server.header_rules.as_ref())
+            .and_then(|server| server.rules_for(link))
             .filter(|_| request.method == Method::CallTool);
         let params = rules.into_iter().flat_map(|rules| {
             rules.mirror(subject.as_deref().unwrap_or_default(), request.arguments.unwrap_or_default())

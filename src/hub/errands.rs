@@ -32,6 +32,7 @@ impl Hub {
     pub(super) fn run_errand(&mut self, id: LinkId, errand: Option<Errand>, method: &str, params: &str) {
         let Some(link) = self.links.get_mut(id).filter(|link| link.is_ready()) else { return };
         let upstream = link.next_id();
+        let purpose = if errand.is_some() { Purpose::Request(upstream) } else { Purpose::Notice };
         link.errands.extend(errand.map(|errand| (upstream, errand)));
         let (params, mirrored) = match link.era() {
             Era::Legacy => (params.to_owned(), String::new()),
@@ -40,7 +41,7 @@ impl Hub {
                 format!("Mcp-Method: {method}\r\n"),
             ),
         };
-        let post = link.post(Purpose::Request(upstream), &mirrored);
+        let post = link.post(purpose, &mirrored);
         self.command(
             id,
             Command::Send(handshake::request(&self.budget, upstream, method, format_args!("{params}")), post),
@@ -108,7 +109,7 @@ impl Hub {
             return self.pass_check(id, listing.tools);
         }
         if let Some(server) = self.servers.get_mut(link.server).filter(|_| tools.is_some()) {
-            server.header_rules = Some(listing.rules);
+            server.header_rules = Some((link.variables.clone(), listing.rules));
         }
         self.flush_waiting(id);
         // The calls that waited go on even without the schemas, and the next one asks again.

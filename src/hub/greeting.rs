@@ -81,7 +81,7 @@ impl Hub {
         };
         let timeout =
             if link.owner == Owner::Trial { Some(limits::TRIAL_TIMEOUT) } else { link.config.policy.request_timeout };
-        let is_known = is_modern && link.owner != Owner::Trial && !link.config.is_remote();
+        let is_known = is_modern && link.owner != Owner::Trial && transport.is_none() && link.variables.is_none();
         let (deadline, discovery) =
             (timeout.map(|timeout| self.now + timeout), server.eras.discovery.clone().filter(|_| is_known));
         link.state = LinkState::Greeting(Box::new(Greeting { deadline, ..Greeting::default() }));
@@ -154,8 +154,12 @@ impl Hub {
         {
             return self.send_probe(id);
         }
-        if let Some(server) = self.links.get(id).and_then(|link| self.servers.get_mut(link.server)) {
-            (server.eras.modern, server.eras.discovery) = (Some(intro.is_some()), intro.clone());
+        if let Some((link, server)) =
+            self.links.get(id).and_then(|link| Some((link, self.servers.get_mut(link.server)?)))
+        {
+            // What a child says with one caller's variables is for that caller alone.
+            (server.eras.modern, server.eras.discovery) =
+                (Some(intro.is_some()), intro.clone().filter(|_| link.variables.is_none()));
         }
         let Some(greeting) = self.greeting(id) else { return };
         (greeting.probe, greeting.probe_deadline, greeting.discovery) = (Attempt::Over, None, intro);

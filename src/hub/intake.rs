@@ -5,7 +5,7 @@ use super::call::{Call, CallState, Client, Outcome};
 use super::link::{Owner, Waiting};
 use super::ports::{CallId, Carrier, Command, Flow, LinkId, Purpose, Sender, StreamId};
 use super::stream::Exchange;
-use crate::base::budget::Pool;
+use crate::base::budget::{Charge, Pool};
 use crate::base::text::{Shared, Text, clip};
 use crate::base::timers::Timer;
 use crate::limits::LABEL_BYTES;
@@ -80,14 +80,25 @@ impl Hub {
         if exchange.is_some() { Ok(exchange) } else { outcome.map(|()| None) }
     }
 
+    /// A session's calls outlive their connections, so once the pool is half full it gets only a share of it.
+    fn charge_call(&self, sender: &Sender, bytes: usize) -> Result<Charge, Fault> {
+        let limit = self.budget.limit(Pool::Record);
+        let session =
+            sender.session.and_then(|id| self.sessions.get(id)).filter(|_| self.budget.used(Pool::Record) > limit / 2);
+        let calls = session.into_iter().flat_map(|session| &session.calls).filter_map(|&id| self.calls.get(id));
+        if calls.map(|call| call.charge.bytes()).sum::<usize>() > limit / 16 {
+            return Err(Fault::busy("This session has too many calls open (--maxMemory)"));
+        }
+        self.budget.record(bytes).ok_or_else(Fault::out_of_memory)
+    }
+
     fn new_call(&mut self, sender: &mut Sender, stream_id: StreamId, request: &Incoming) -> Result<CallId, Fault> {
         let (era, request_id) = (request.era(), request.envelope.id.unwrap_or_default());
         let header_bytes: usize =
             sender.param_headers.iter().flatten().map(|(name, value)| name.len() + value.len() + 64).sum();
         let heap_bytes =
             request_id.len() + request.progress_token.map_or(0, str::len) + header_bytes + sender.caller.heap_bytes();
-        let charge =
-            self.budget.record(size_of::<Call>() + heap_bytes + 2 * LABEL_BYTES).ok_or_else(Fault::out_of_memory)?;
+        let charge = self.charge_call(sender, size_of::<Call>() + heap_bytes + 2 * LABEL_BYTES)?;
         let policy = &self.servers.get(sender.server).ok_or_else(server_gone)?.config.policy;
         let id = self.calls.next_id();
         let mut session = sender.session.and_then(|session| self.sessions.get_mut(session));

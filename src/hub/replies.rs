@@ -27,7 +27,7 @@ impl Hub {
         match json::validate(frame, &self.budget, Pool::Reply) {
             Ok(text) if text.starts_with('[') => {
                 json::elements(&text)
-                    .take(limits::SPLICE_EDITS)
+                    .take(limits::BATCH_MEMBERS)
                     .for_each(|member| self.handle_server_message(id, &text, member, about));
             }
             Ok(text) => self.handle_server_message(id, &text, &text, about),
@@ -61,7 +61,13 @@ impl Hub {
     }
 
     pub(super) fn handle_server_message(&mut self, id: LinkId, text: &Text, part: &str, about: Option<u64>) {
-        let Ok(message) = Envelope::scan(part) else { return self.log_stray_output(id, part) };
+        let Ok(message) = Envelope::scan(part) else {
+            self.log_stray_output(id, part);
+            if let (Clue::Reply(upstream), Some(_)) = (Clue::of_object(part), json::get(part, "jsonrpc")) {
+                self.fail_upstream(id, upstream, &Fault::failed("The server's reply is not a valid JSON-RPC response"));
+            }
+            return;
+        };
         let Some(link) = self.links.get_mut(id).filter(|link| !matches!(link.state, LinkState::Stopping)) else {
             return;
         };
@@ -209,6 +215,8 @@ impl Hub {
     pub fn handle_oversized(&mut self, id: LinkId, clue: Clue) -> bool {
         let Some(link) = self.links.get(id) else { return true };
         let upstream = match (clue, link.owed().next(), link.owed().nth(1)) {
+            // It may answer a call that has been given up.
+            (Clue::Unknown, Some(_), _) if !link.abandoned.is_empty() => return false,
             (Clue::Reply(upstream), ..) | (Clue::Unknown, Some(upstream), None) => upstream,
             (Clue::NotAReply, ..) | (Clue::Unknown, None, _) => {
                 log::warn!("Dropping a message of server {} that is larger than --maxMessage", link.config.name);

@@ -1,7 +1,7 @@
 //! A configured server, and what has been learnt about it.
 
-use super::link::Owner;
-use super::ports::{CallId, LinkId, ServerId};
+use super::link::{Link, Owner};
+use super::ports::{CallId, Caller, LinkId, ServerId, Variables};
 use super::report::{CallStatistics, Verdict};
 use super::{Alarm, Hub};
 use crate::base::Time;
@@ -12,6 +12,7 @@ use crate::mcp::abilities::Abilities;
 use crate::mcp::handshake::{Hello, Intro, Terms};
 use crate::mcp::header_rules::HeaderRules;
 use crate::mcp::version::{Era, Version};
+use crate::rpc::fault::Fault;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -27,7 +28,8 @@ pub(super) struct Eras {
 pub(super) struct Server {
     pub config: Rc<ServerConfig>,
     pub eras: Eras,
-    pub header_rules: Option<HeaderRules>,
+    /// With the variables of the child that listed them.
+    pub header_rules: Option<(Variables, HeaderRules)>,
     /// One for each set of `--headerToEnv` values.
     pub shared: Vec<LinkId>,
     pub spares: Vec<LinkId>,
@@ -75,6 +77,13 @@ impl Server {
         }
     }
 
+    pub fn rules_for(&self, link: &Link) -> Option<&HeaderRules> {
+        self.header_rules
+            .as_ref()
+            .filter(|(variables, _)| *variables == link.variables || link.config.is_remote())
+            .map(|(_, rules)| rules)
+    }
+
     pub fn note_start(&mut self) {
         (self.has_started, self.is_failing) = (true, false);
     }
@@ -97,11 +106,19 @@ impl Server {
 }
 
 impl Hub {
-    /// Servers that have not changed keep everything that they have.
+    /// Servers that have not changed keep everything that they have, but for what revoked tokens opened.
     pub fn handle_config(&mut self, config: Rc<Config>) {
         for id in self.servers.ids_where(|server| !config.servers.contains(&server.config)) {
             self.end_server(id, "The server was changed or removed in the configuration");
         }
+        let is_revoked =
+            |caller: &Caller| !config.access.tokens.is_empty() && !config.access.tokens.contains(&caller.token);
+        let revoked = Fault::failed("The token is no longer valid");
+        self.sessions
+            .ids_where(|session| is_revoked(&session.caller))
+            .into_iter()
+            .for_each(|id| self.end_session(id, &revoked));
+        self.calls.ids_where(|call| is_revoked(&call.caller)).into_iter().for_each(|id| self.fail_call(id, &revoked));
         self.config = config.clone();
         for new in &config.servers {
             if !self.servers.iter().any(|(_, server)| server.config == *new) {

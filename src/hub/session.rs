@@ -195,7 +195,9 @@ impl Hub {
     pub(super) fn evict_session(&mut self, must_own_link: bool) -> bool {
         let rank = |session: &Session| {
             let has_client = |&call: &CallId| {
-                self.calls.get(call).is_some_and(|call| call.stream.is_none_or(|it| self.is_attached(it)))
+                self.calls
+                    .get(call)
+                    .is_some_and(|call| !call.is_listening() && call.stream.is_none_or(|it| self.is_attached(it)))
             };
             let is_waiting =
                 session.calls.iter().any(has_client) || (session.attached > 0 && !session.questions.is_empty());

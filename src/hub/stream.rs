@@ -1,7 +1,7 @@
 //! Where messages for a client go: the response to one POST, or a session's standing stream.
 
 use super::call::Outcome;
-use super::ports::{CallId, Carrier, ConnId, Delivery, LinkId, Order, SessionId, StreamId};
+use super::ports::{Action, CallId, Carrier, ConnId, Delivery, LinkId, Order, SessionId, StreamId};
 use super::replay::Event;
 use super::{Alarm, Hub};
 use crate::base::Time;
@@ -127,7 +127,7 @@ impl Hub {
             (event.sent_at, has_ended) = (Some(self.now), event.id.is_last);
             let delivery =
                 Delivery { message: event.message.clone(), event: Some(event.id), status: 200, is_last: has_ended };
-            self.actions.push_back(super::ports::Action::Front(conn, Order::Send(delivery)));
+            self.actions.push_back(Action::Front(conn, Order::Send(delivery)));
         }
         self.timers.advance(&mut session.timer, Alarm::Session(session_id), self.now + limits::REPLAY_AGE);
         let Some((id, stream)) = live.and_then(|id| Some((id, self.streams.get_mut(id)?))) else {
@@ -171,7 +171,9 @@ impl Hub {
     /// Sends a notification or a question, where the stream can carry one.
     pub(super) fn send(&mut self, id: StreamId, message: Message) {
         // One line from a server can become many, or long, and that was not allowed for when it was read.
-        if self.can_stream(Some(id)) && !self.budget.is_overdrawn(Pool::Reply) {
+        let has_room = !self.budget.is_overdrawn(Pool::Reply)
+            && self.actions.len() * 2 * size_of::<Action>() < self.budget.slack(Pool::Reply) / 2;
+        if self.can_stream(Some(id)) && has_room {
             self.deliver(id, Delivery { message, event: None, status: 200, is_last: false }, None);
         }
     }

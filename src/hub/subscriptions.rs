@@ -3,9 +3,9 @@
 use super::Hub;
 use super::call::CallState;
 use super::errands::Errand;
-use super::link::Owner;
+use super::link::{Link, Owner};
 use super::ports::{CallId, Command, LinkId, Order, Purpose, SessionId};
-use crate::base::budget::{Charge, Pool};
+use crate::base::budget::{Budget, Charge, Pool};
 use crate::base::message::Message;
 use crate::base::text::Text;
 use crate::limits;
@@ -37,6 +37,13 @@ fn watch_bytes(uri: &str) -> usize {
     2 * uri.len() + 512
 }
 
+/// Subscriptions last, so they must leave room for new sessions. Past half of the pool a link gets only a share.
+fn check_room(budget: &Budget, link: &Link, uri: &str) -> Result<(), Fault> {
+    let (wanted, limit) = (budget.used(Pool::Record) + watch_bytes(uri) + SUBSCRIBER_BYTES, budget.limit(Pool::Record));
+    let is_modest = || link.watches.values().map(|watch| watch.charge.bytes()).sum::<usize>() < limit / 16;
+    if wanted <= limit / 2 || (wanted <= limit / 16 * 11 && is_modest()) { Ok(()) } else { Err(Fault::out_of_memory()) }
+}
+
 fn resource_filter(uri: &str) -> String {
     format!(r#""notifications":{{"resourceSubscriptions":[{}]}}"#, Quoted(uri))
 }
@@ -50,8 +57,7 @@ impl Hub {
     /// Returns whether the server has yet to be asked.
     fn add_subscriber(&mut self, id: LinkId, uri: &str, subscriber: Subscriber) -> Result<bool, Fault> {
         let Some(link) = self.links.get_mut(id) else { return Ok(false) };
-        // Subscriptions last, so they must leave room for calls.
-        self.budget.lasting_record(watch_bytes(uri) + SUBSCRIBER_BYTES).ok_or_else(Fault::out_of_memory)?;
+        check_room(&self.budget, link, uri)?;
         let watch = link.watches.entry(uri.into());
         let watch =
             watch.or_insert_with(|| Watch { subscribers: BTreeSet::new(), charge: self.budget.nothing(Pool::Record) });
@@ -125,7 +131,7 @@ impl Hub {
             self.succeed_empty(id);
             return Ok(());
         }
-        self.budget.lasting_record(watch_bytes(&uri) + SUBSCRIBER_BYTES).ok_or_else(Fault::out_of_memory)?;
+        check_room(&self.budget, link, &uri)?;
         if link.era() == Era::Legacy {
             return self.send_upstream(id, text, request, None);
         }

@@ -148,8 +148,9 @@ impl Hub {
             return;
         };
         // What it has grown to by now is the best guide to what the next will need.
-        let is_worth_measuring =
-            link.is_ready() && !link.config.is_remote() && link.measured_at + limits::MEASUREMENT_AGE <= self.now;
+        let is_worth_measuring = link.is_ready()
+            && !link.config.is_remote()
+            && (link.measured_at + limits::MEASUREMENT_AGE..link.started + limits::CHILD_YOUTH).contains(&self.now);
         link.state = LinkState::Stopping;
         self.timers.clear(&mut link.timer);
         if is_worth_measuring {

@@ -24,7 +24,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 const MAX_MESSAGE: usize = 300;
 
 /// What a decoder made of some input. An error ends the stream.
-type Step = Result<Option<Vec<u8>>, ()>;
+pub type Step = Result<Option<Vec<u8>>, ()>;
 
 fn random_for(bytes: &[u8]) -> fastrand::Rng {
     let mut hasher = DefaultHasher::new();

@@ -3,6 +3,7 @@
 use super::conns::Conn;
 use super::os::{Os, Role, Token};
 use super::{Alarm, Peer, Reactor};
+use crate::base::Time;
 use crate::base::arena::Key;
 use crate::base::budget::{Budget, Pool};
 use crate::base::timers::Timer;
@@ -23,6 +24,7 @@ pub(super) struct Listener {
     max_connections: usize,
     conn_bytes: usize,
     pub evictions: u64,
+    trimmed_at: Time,
     timer: Timer,
 }
 
@@ -34,7 +36,15 @@ impl Listener {
             if config.http.tls.is_some() { (3, Conn::BYTES + limits::TLS_BYTES) } else { (2, Conn::BYTES) };
         let by_memory = budget.limit(Pool::Record) / 4 * quarters / conn_bytes;
         let max_connections = config.limits.connections.unwrap_or(by_files).min(by_memory);
-        Self { is_ready: false, is_paused: false, max_connections, conn_bytes, evictions: 0, timer: Timer::default() }
+        Self {
+            is_ready: false,
+            is_paused: false,
+            max_connections,
+            conn_bytes,
+            evictions: 0,
+            trimmed_at: Time::ZERO,
+            timer: Timer::default(),
+        }
     }
 
     pub fn has_work(&self) -> bool {
@@ -52,7 +62,7 @@ impl<O: Os> Reactor<O> {
             let (wanted, limit) =
                 (self.budget.used(Pool::Record) + self.listener.conn_bytes, self.budget.limit(Pool::Record));
             let is_full = self.conns.len() >= self.listener.max_connections || wanted > limit;
-            let victim = if is_full || wanted > limit / 8 * 7 { self.longest_idle() } else { None };
+            let victim = if is_full { self.longest_idle() } else { None };
             if is_full && victim.is_none() {
                 return self.pause_accepting();
             }
@@ -82,6 +92,23 @@ impl<O: Os> Reactor<O> {
                     if !self.evict_idle_conn() {
                         self.pause_accepting();
                     }
+                }
+            }
+        }
+    }
+
+    /// Idle connections are the cheapest records to lose, so they go well before a session has to.
+    pub(super) fn trim_idle_conns(&mut self) {
+        let limit = self.budget.limit(Pool::Record);
+        let is_crowded = |reactor: &Self| {
+            reactor.budget.used(Pool::Record) > limit / 8 * 5
+                && reactor.conns.len() * reactor.listener.conn_bytes > limit / 4
+        };
+        if is_crowded(self) && self.listener.trimmed_at + limits::HEAD_DELAY <= self.hub.now {
+            self.listener.trimmed_at = self.hub.now;
+            for _ in 0..limits::ACCEPTS_A_TURN {
+                if !is_crowded(self) || !self.evict_idle_conn() {
+                    break;
                 }
             }
         }

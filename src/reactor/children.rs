@@ -123,7 +123,7 @@ impl<O: Os> Reactor<O> {
         let (Some(child), now) = (self.children.get_mut(id), self.hub.now) else { return };
         let is_due = |deadline: Option<Time>| deadline.is_some_and(|deadline| deadline <= now);
         match child.stage {
-            Stage::Running if is_due(child.useless_at.take()) => {
+            Stage::Running if child.useless_at.take_if(|due| *due <= now).is_some() => {
                 self.hub.fail_link(child.link, "it closed its stdin or stdout")
             }
             Stage::Running if is_due(child.stdout.skip_deadline) => {

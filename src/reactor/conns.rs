@@ -232,11 +232,13 @@ impl<O: Os> Reactor<O> {
             (conn.pipelined.is_some() || conn.duplex.is_readable, conn.duplex.outbox.len() > limits::BACKLOG_BYTES);
         match self.source.filter(|_| is_behind) {
             Some(link) if self.hub.is_shared(link) => drop(conn.behind_shared_since.get_or_insert(self.hub.now)),
-            Some(link) if !conn.paused_links.contains(&link) => {
-                conn.paused_links.push(link);
+            Some(link) => {
+                if !conn.paused_links.contains(&link) {
+                    conn.paused_links.push(link);
+                }
                 self.back(link).into_iter().for_each(|back| back.paused_by = Some(id));
             }
-            Some(_) | None => {}
+            None => {}
         }
         if has_input {
             self.mark_ready(Peer::Conn(id));

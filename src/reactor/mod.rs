@@ -150,6 +150,7 @@ impl<O: Os> Reactor<O> {
             has_lifeline_news |= event.token.0 == Role::Lifeline;
             self.note(&event);
         }
+        self.trim_idle_conns();
         for _ in 0..self.ready.len() {
             if let Some(peer) = self.ready.pop_front() {
                 self.serve(peer);

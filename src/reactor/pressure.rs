@@ -18,7 +18,7 @@ pub(super) struct Pressure {
     timer: Timer,
 }
 
-/// Memory that a peer holds, and whether that is input which it has not finished or output which it has not read.
+/// Memory that a peer holds. An unfinished message can be refused; anything else goes with the connection.
 struct Hoard {
     peer: Peer,
     bytes: usize,
@@ -101,15 +101,16 @@ impl<O: Os> Reactor<O> {
     fn evict_hoarders(&mut self, pool: Pool) {
         let mut hoards = self.hoards(pool);
         hoards.sort_by_key(|hoard| std::cmp::Reverse(hoard.bytes));
-        let mut wanted = self.budget.slack(pool) / 2;
-        for Hoard { peer, bytes, is_input } in hoards {
+        let enough = self.budget.used(pool).saturating_sub(self.budget.slack(pool) / 2);
+        for Hoard { peer, is_input, .. } in hoards {
             self.take_memory_from(
                 peer,
                 is_input,
                 "it held memory without progress while others needed it (--maxMemory)",
             );
-            let Some(rest) = wanted.checked_sub(bytes) else { break };
-            wanted = rest;
+            if self.budget.used(pool) < enough {
+                break;
+            }
         }
     }
 
@@ -130,6 +131,14 @@ impl<O: Os> Reactor<O> {
         let clients = self.conns.iter().filter(|(_, conn)| !conn.is_stdio()).filter_map(|(id, conn)| {
             let (peer, duplex) = (Peer::Conn(id), &conn.duplex);
             match (pool, conn.behind_shared_since) {
+                (Pool::Request, _) if conn.pipelined.is_some() => {
+                    let bytes = conn.pipelined.as_ref().map_or(0, |pipelined| pipelined.capacity());
+                    has_lasted(Some(duplex.read_progress), limits::CLIENT_STALL).then_some(Hoard {
+                        peer,
+                        bytes,
+                        is_input: false,
+                    })
+                }
                 // A body may wait its turn. Heads may not, or they could fill the room that every request needs.
                 (Pool::Request, _) if conn.front.appetite() == Appetite::Head => {
                     input(peer, duplex, limits::BRIEF_STALL)

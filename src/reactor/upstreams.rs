@@ -243,7 +243,7 @@ impl<O: Os> Reactor<O> {
             self.source = upstream.link;
             let outcome = match job.response.decode(&mut upstream.duplex.inbox, &mut input, &mut content) {
                 Ok(Some(Part::Head)) => {
-                    back.remote.handle_head(job);
+                    back.remote.handle_head(job, self.hub.now);
                     Ok(true)
                 }
                 Ok(Some(Part::Event(event))) => back.remote.handle_event(&mut self.hub, job, event).map(|()| true),

@@ -99,12 +99,15 @@ pub enum Clue {
 
 impl Clue {
     pub fn from_start(start: &[u8]) -> Self {
-        let start = String::from_utf8_lossy(start);
-        if json::get(&start, "method").is_some() {
+        Self::of_object(&String::from_utf8_lossy(start))
+    }
+
+    pub fn of_object(start: &str) -> Self {
+        if json::get(start, "method").is_some() {
             return Self::NotAReply;
         }
         // A number at the very end may have been cut.
-        let id = json::get(&start, "id").filter(|id| !start.ends_with(id));
+        let id = json::get(start, "id").filter(|id| !start.ends_with(id));
         id.and_then(upstream_id).map_or(Self::Unknown, Self::Reply)
     }
 

@@ -38,6 +38,8 @@ pub struct Job {
     has_reread_headers: bool,
     /// Since its stream last brought anything.
     failures: u32,
+    opened_at: Option<Time>,
+    resumed_after: Option<String>,
     pub response: Response,
 }
 
@@ -54,6 +56,8 @@ impl Job {
             redirects: 0,
             has_reread_headers: false,
             failures: 0,
+            opened_at: None,
+            resumed_after: None,
             response,
         }
     }

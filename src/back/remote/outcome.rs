@@ -2,6 +2,7 @@
 
 use super::{Job, Kind, Remote};
 use crate::back::response::Response;
+use crate::base::Time;
 use crate::base::text::{Frame, clip};
 use crate::codec::sse::Event;
 use crate::config::remote::Transport;
@@ -14,9 +15,9 @@ use crate::rpc::fault::METHOD_NOT_FOUND;
 use crate::rpc::json;
 
 impl Remote {
-    pub fn handle_head(&mut self, job: &mut Job) {
+    pub fn handle_head(&mut self, job: &mut Job, now: Time) {
         let Some(head) = job.response.head.as_mut().filter(|head| (200..300).contains(&head.status)) else { return };
-        job.body = None;
+        (job.body, job.opened_at) = (None, Some(now));
         if job.epoch != self.epoch {
             return;
         }
@@ -103,14 +104,19 @@ impl Remote {
             && !job.headers.contains("Mcp-Method")
             && !failure.description.contains("--maxMessage");
         let is_stream = job.response.head.as_ref().is_none_or(|head| head.is_event_stream || head.status >= 500);
-        job.failures += 1;
+        // A stream that moved on, or stayed open for a while, was closed by a server that works.
+        let has_worked = job.response.events.last_id != job.resumed_after
+            || job.opened_at.take().is_some_and(|at| at + limits::STEADY_STREAM <= hub.now);
+        job.failures = if has_worked { 1 } else { job.failures + 1 };
+        job.resumed_after.clone_from(&job.response.events.last_id);
         let pause = job.response.events.retry.filter(|_| job.failures == 1).unwrap_or(limits::back_off(job.failures));
         (job.not_before, job.target, job.redirects, job.has_reread_headers) =
             (hub.now + pause.max(limits::HEAD_DELAY), None, 0, false);
         match (job.kind, job.upstream().filter(|&upstream| hub.is_awaiting(self.link, upstream))) {
             (Kind::Listen, _) if self.transport == Transport::Sse => self.lose_session(hub, Some(failure)),
-            (Kind::Listen, _) if is_stream => {
-                job.response.events.last_id.take_if(|_| !can_resume);
+            (Kind::Listen, _) if is_stream || (self.has_listened && failure.status != Some(405)) => {
+                // The id may be what the server objects to.
+                job.response.events.last_id.take_if(|_| !can_resume || matches!(failure.status, Some(400 | 410)));
                 self.send_again(job);
             }
             (_, Some(upstream)) if can_resume && is_current && is_stream && job.failures <= limits::RESUME_ATTEMPTS => {
@@ -150,10 +156,10 @@ impl Remote {
     fn handle_refusal(&mut self, hub: &mut Hub, mut job: Job, status: u16, body: &str) {
         let reply = Envelope::scan(body).ok().filter(|reply| reply.error.is_some());
         let stated = reply.as_ref().and_then(|reply| json::get_string(reply.error?, "message"));
-        let mut cause = format!(
-            "HTTP {status} {}",
-            clip(stated.as_deref().unwrap_or(if body.starts_with('<') { "" } else { body }), 256)
-        );
+        let detail = stated.as_deref().unwrap_or(if body.starts_with('<') { "" } else { body });
+        // The cause goes to the log and the caller, and some servers repeat the credential that they refuse.
+        let is_safe = !matches!(status, 401 | 403 | 407) && !self.quotes_credentials(detail);
+        let mut cause = format!("HTTP {status} {}", if is_safe { clip(detail, 256) } else { "" });
         let is_current = job.epoch == self.epoch;
         match status {
             307 | 308 if job.redirects < limits::REDIRECTS && is_current => {
@@ -200,6 +206,11 @@ impl Remote {
             return self.send_again(job);
         }
         self.give_up_or_resume(hub, job, &self.failure(Some(status), cause.trim_end()));
+    }
+
+    fn quotes_credentials(&self, text: &str) -> bool {
+        let mut words = self.credentials.split_whitespace().filter(|word| !word.ends_with(':') && word.len() >= 4);
+        words.any(|word| word != "Bearer" && text.contains(word))
     }
 
     /// The specification says 404. Servers built from the SDK's examples say 400, and name the session.
