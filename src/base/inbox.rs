@@ -23,6 +23,10 @@ impl Inbox {
         self.buffer.charge.budget.max_message()
     }
 
+    pub fn has_reserve(&self) -> bool {
+        self.has_reserve
+    }
+
     pub fn capacity(&self) -> usize {
         self.buffer.capacity()
     }
@@ -72,7 +76,7 @@ impl Inbox {
         let account = budget.account(pool);
         if !self.has_reserve {
             let others = account.partial.get() - before;
-            let outgrown = others + self.capacity() > budget.slack(pool) / 2 && self.capacity() > HEAD_BYTES / 2;
+            let outgrown = others + self.capacity() > budget.slack(pool) / 2;
             self.has_reserve = outgrown && !account.reserve_taken.replace(true);
             account.partial.set(others + if self.has_reserve { 0 } else { self.capacity() });
         }
@@ -122,6 +126,14 @@ impl DerefMut for Inbox {
 mod tests {
     use super::*;
     use crate::limits::MIN_MEMORY;
+
+    #[test]
+    fn many_small_unfinished_messages_keep_to_their_share() {
+        let budget = Budget::new(MIN_MEMORY, MIN_MEMORY / 3);
+        let mut inboxes: Vec<_> = (0..2000).map(|_| Inbox::new(&budget, Pool::Request)).collect();
+        inboxes.iter_mut().for_each(|inbox| inbox.push(&vec![0; inbox.allowance(0).min(6000)]));
+        assert!(budget.used(Pool::Request) <= budget.slack(Pool::Request));
+    }
 
     #[test]
     fn competing_largest_messages_all_finish_within_the_pool() {

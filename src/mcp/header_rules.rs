@@ -56,9 +56,9 @@ fn rule(schema: &str, mark: &str, path: Option<&[String]>, earlier: &[Rule]) -> 
     let header = header.ok_or("an x-mcp-header is not a header name")?.into_owned();
     let path = path.filter(|path| !path.is_empty()).ok_or("an x-mcp-header is not on a plain property")?.to_vec();
     let kind = json::get(schema, "type").unwrap_or_default();
-    let is_primitive =
-        |kind: &str| matches!(json::string(kind).as_deref(), Some("string" | "integer" | "boolean" | "null"));
-    if !(is_primitive(kind) || (kind.starts_with('[') && json::elements(kind).all(is_primitive))) {
+    let is_primitive = |kind: &str| matches!(json::string(kind).as_deref(), Some("string" | "integer" | "boolean"));
+    let alternatives = || json::elements(kind).filter(|&kind| kind != r#""null""#);
+    if !(is_primitive(kind) || (alternatives().count() > 0 && alternatives().all(is_primitive))) {
         return Err("an x-mcp-header is not on a string, an integer or a boolean");
     }
     if earlier.iter().any(|rule| rule.header.eq_ignore_ascii_case(&header)) {

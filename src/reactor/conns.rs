@@ -14,6 +14,7 @@ use crate::front::stdio::Stdio;
 use crate::front::{Appetite, Context, Front};
 use crate::hub::ports::{ConnId, LinkId, Order};
 use crate::limits;
+use crate::rpc::fault::Fault;
 use smallvec::SmallVec;
 use std::io;
 
@@ -79,6 +80,20 @@ impl Conn {
         if budget.is_overdrawn(Pool::Reply) { 0 } else { self.duplex.inbox.allowance(announced) }
     }
 
+    /// Whether it may be read although nothing of it could be kept. Most requests come whole in one read, and
+    /// they must not wait behind those that do not.
+    fn may_try_anyway(&self, budget: &Budget) -> bool {
+        let is_small = match self.front.appetite() {
+            Appetite::Idle => true,
+            Appetite::Reading(announced) => (1..limits::HEAD_BYTES as u64).contains(&announced),
+            Appetite::Head | Appetite::Always | Appetite::Responding | Appetite::Metrics | Appetite::Closing => false,
+        };
+        is_small
+            && self.duplex.inbox.is_empty()
+            && !budget.is_overdrawn(Pool::Request)
+            && !budget.is_overdrawn(Pool::Reply)
+    }
+
     fn deadline(&self) -> Option<Time> {
         // Whoever started the gateway may read its stdout as slowly as it likes.
         let write = self.duplex.blocked_since.filter(|_| !self.is_stdio()).map(|since| since + limits::WRITE_TIMEOUT);
@@ -141,6 +156,8 @@ impl<O: Os> Reactor<O> {
         let has_appetite = conn.pipelined.is_none() && conn.has_appetite(&self.budget);
         let allowance =
             if is_discarded { scratch.len() } else { if has_appetite { conn.allowance(&self.budget) } else { 0 } };
+        let is_unbacked = allowance == 0 && has_appetite && conn.may_try_anyway(&self.budget);
+        let allowance = if is_unbacked { limits::HEAD_BYTES } else { allowance };
         if allowance == 0 {
             // A half-close looks just like a close, so a client that still waits for something is taken to have gone.
             let is_owed_output = conn.front.appetite() == Appetite::Idle && conn.duplex.has_output();
@@ -159,7 +176,12 @@ impl<O: Os> Reactor<O> {
             Ok(None) => return false,
             Ok(Some(0)) => self.handle_end_of_input(id),
             Ok(Some(_)) if is_discarded => {}
-            Ok(Some(count)) => self.feed(id, &scratch[..count]),
+            Ok(Some(count)) => {
+                self.feed(id, &scratch[..count]);
+                if is_unbacked {
+                    self.refuse_leftovers(id);
+                }
+            }
             Err(_) if self.conns.get(id).is_some_and(Conn::is_stdio) => self.handle_end_of_input(id),
             Err(error) => {
                 log::debug!("A client's connection failed: {error}");
@@ -183,6 +205,16 @@ impl<O: Os> Reactor<O> {
             if self.conns.get(id).is_some_and(|conn| conn.front.appetite() == Appetite::Metrics) {
                 self.send_metrics(id);
             }
+        }
+    }
+
+    fn refuse_leftovers(&mut self, id: ConnId) {
+        match self.conns.get(id) {
+            Some(conn) if conn.pipelined.is_some() => self.close_conn(id),
+            Some(conn) if !conn.duplex.inbox.is_empty() => {
+                self.with_front(id, |front, context| front.refuse(context, &Fault::out_of_memory()))
+            }
+            Some(_) | None => {}
         }
     }
 

@@ -160,7 +160,7 @@ impl<O: Os> Reactor<O> {
         let servers = children.chain(upstreams).filter_map(|(peer, duplex, link)| match pool {
             Pool::Request => output(peer, duplex, limits::STALL),
             // A prompt without a line break is no reason to end a server, nor is a wait that the gateway imposes.
-            _ if duplex.inbox.len() <= limits::SMALL_READ_BYTES
+            _ if (duplex.inbox.len() <= limits::SMALL_READ_BYTES && !duplex.inbox.has_reserve())
                 || duplex.starved_since.is_some()
                 || link.is_some_and(|link| self.is_paused(link)) =>
             {
