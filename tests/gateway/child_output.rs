@@ -124,3 +124,13 @@ fn a_child_that_writes_before_it_reads_does_not_deadlock() {
     let messages = session.post(echo(1, &text)).send().messages();
     assert!(echoed(messages.last().unwrap()) == text);
 }
+
+#[test]
+fn a_reply_with_neither_result_nor_error_fails_its_call() {
+    let gateway = Setup::stateful("").start();
+    let session = Session::open(&gateway);
+    let reply = session.call(replying("write", "{\"jsonrpc\":\"2.0\",\"id\":$ID}\n"));
+    assert_eq!(reply["id"], "mine");
+    assert_error(&reply, -32603, "not a valid JSON-RPC response");
+    assert_eq!(echoed(&session.call(echo(2, "next"))), "next");
+}

@@ -1,5 +1,6 @@
 //! No client and no server can push the gateway past `--maxMemory`.
 
+use crate::support::client::open_sse;
 use crate::support::*;
 use std::io::Write;
 
@@ -218,4 +219,84 @@ fn sessions_that_fill_the_budget_leave_room_for_connections() {
         assert_stayed_within_budget(&gateway);
         first.delete();
     }
+}
+
+#[test]
+fn a_batch_of_broadcasts_to_many_clients_stays_within_the_budget() {
+    let gateway = Setup::new("--outputTransport all --shared").flags(SMALL).start();
+    let _unread: Vec<_> = (0..150).map(|_| open_sse(&gateway, "/sse")).collect();
+    let change = notification("notifications/tools/list_changed", json!({"ballast": "x".repeat(300)}));
+    let members = json!({"repeat": {"times": 1500, "steps": [{"write": format!("{change},")}]}});
+    let batch = json!([{"write": "["}, members, {"write": format!("{change}]\n")}]);
+    let call = gateway.post(run(1, "batch", batch)).header("Accept", "application/json");
+    assert_eq!(content(&call.reply())["tag"], "batch");
+    assert_stayed_within_budget(&gateway);
+    assert_eq!(gateway.journal.starts(), 1);
+}
+
+#[test]
+fn bytes_pipelined_behind_streams_cannot_hold_the_memory_that_others_need() {
+    let gateway = Setup::new("--outputTransport all --shared --queueTimeout 15s").start();
+    let request = [gateway.get("/sse").bytes(), vec![b'x'; 60_000]].concat();
+    let open = |_| {
+        // The pause lets each be read before the next competes with it.
+        let_time_pass(5);
+        gateway.connect().write(&request)
+    };
+    let _streams: Vec<_> = (0..80).map(open).collect();
+    let text = "x".repeat(100 * KIB);
+    assert!(echoed(&gateway.post(echo(1, &text)).reply()) == text);
+}
+
+#[test]
+fn the_oversized_reply_to_an_abandoned_call_fails_no_other() {
+    let gateway = Setup::stateless("--shared --maxMessage 64KiB").start();
+    let id_last = json!([
+        {"await": "abandoned"}, {"write": r#"{"result":{"filler":""#}, {"write_filler": MIB},
+        {"write": "\"},\"jsonrpc\":\"2.0\",\"id\":$ID}\n"}, {"mark": "written"}, {"no_reply": true},
+    ]);
+    let leaver = gateway.post(run(1, "abandoned", id_last)).begin();
+    gateway.journal.wait_for_call("abandoned");
+    drop(leaver);
+    gateway.wait_for_metric("calls_open", 0);
+    let bystander = gateway.post(held(1, "small")).begin();
+    gateway.journal.wait_for_call("small");
+    gateway.open_gate("abandoned");
+    wait_until("the oversized reply", || gateway.journal.has_mark("written"));
+    gateway.open_gate("small");
+    assert_eq!(content(&bystander.response().reply())["tag"], "small");
+}
+
+/// Distinct texts, from long to short so that no gap in a pool is left unfilled.
+fn shrinking_texts(each: usize) -> impl Iterator<Item = String> {
+    let texts = move |bytes: usize| (0..each).map(move |index| format!("{index}{}", "x".repeat(bytes)));
+    [60_000, 4000, 10].into_iter().flat_map(texts)
+}
+
+#[test]
+fn the_open_calls_of_a_departed_client_leave_room_for_others() {
+    let gateway = Setup::stateful("--shared --queueTimeout 300").flags(SMALL).start();
+    let (departed, other) = (Session::open(&gateway), Session::open(&gateway));
+    // The progress brings the head of the response, after which the client hangs up.
+    let unanswered = |id: String| with_progress(run(id, "", json!([{"progress": 1}, {"no_reply": true}])), 1);
+    let statuses: Vec<u16> = shrinking_texts(25).map(|id| departed.post(unanswered(id)).status()).collect();
+    assert!(statuses.contains(&200) && statuses.contains(&503), "{statuses:?}");
+    for session in [other, Session::open(&gateway)] {
+        assert_eq!(echoed(&session.call(echo(1, "served"))), "served");
+    }
+    assert_stayed_within_budget(&gateway);
+}
+
+#[test]
+fn one_sessions_subscriptions_leave_room_for_new_sessions() {
+    let gateway = Setup::stateful("--shared --queueTimeout 300").flags(SMALL).start();
+    let greedy = Session::open(&gateway);
+    let _protects_it_from_eviction = greedy.listen();
+    let subscribe = |uri: String| greedy.post(request(1, "resources/subscribe", json!({"uri": uri}))).status();
+    let statuses: Vec<u16> = shrinking_texts(60).map(subscribe).collect();
+    assert!(statuses.contains(&200) && statuses.contains(&503), "{statuses:?}");
+    for session in [Session::open(&gateway), greedy] {
+        assert_eq!(echoed(&session.call(echo(1, "served"))), "served");
+    }
+    assert_stayed_within_budget(&gateway);
 }

@@ -115,3 +115,20 @@ fn a_client_may_probe_and_then_fall_back_on_one_connection() {
         client.assert_nothing_received();
     }
 }
+
+#[test]
+fn a_child_that_speaks_both_eras_is_used_in_each_clients_own() {
+    for order in [[true, false, true], [false, true, false]] {
+        let gateway = Setup::stateful("").command("{fixture} --both-eras").start();
+        for (index, is_modern) in order.into_iter().enumerate() {
+            let reply = if is_modern {
+                post(&gateway, &modern(echo(1, "hi"))).reply()
+            } else {
+                Session::open(&gateway).call(echo(1, "hi"))
+            };
+            assert_eq!(echoed(&reply), "hi");
+            let seen = &gateway.journal.received("tools/call")[index];
+            assert_eq!(seen["params"]["_meta"][VERSION] == MODERN, is_modern, "call {index} of {order:?}: {seen}");
+        }
+    }
+}

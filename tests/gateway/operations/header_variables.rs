@@ -1,7 +1,7 @@
 //! `--headerToEnv`: a child that was given one caller's value serves no caller with another.
 
 use super::servers::{description, open_session};
-use crate::eras::modern::{modern, post, retry};
+use crate::eras::modern::{MODERN, discover, modern, post, replying, retry};
 use crate::support::*;
 
 const MAPPING: &str = "--headerToEnv X-Tenant=TENANT";
@@ -72,4 +72,46 @@ fn one_callers_failing_value_does_not_shut_out_the_others() {
     assert_error(&gateway.post(echo(1, "")).header("X-Tenant", "bad").send().message(), -32603, "");
     assert_eq!(tenant(&gateway.post("").header("X-Tenant", "ada")), "ada");
     assert_eq!(gateway.get("/ready").status(), 200);
+}
+
+/// A modern server whose result for `method` depends on its tenant.
+fn answering_by_tenant(policy: &str, method: &str, result: impl Fn(&str) -> Value) -> Gateway {
+    let command = format!(r#"exec {{fixture}} --modern --on {method} "$(cat "$TENANT")""#);
+    let steps = |name: &str| replying(json!({"result": result(name)})).to_string();
+    let setup = Setup::stateless(MAPPING).flags(policy).command(&command);
+    setup.file("ada", &steps("ada")).file("bob", &steps("bob")).start()
+}
+
+#[test]
+fn what_a_child_says_about_itself_reaches_no_caller_with_another_value() {
+    for policy in ["", "--shared", "--stateful"] {
+        let gateway = answering_by_tenant(
+            policy,
+            "server/discover",
+            |name| json!({"resultType": "complete", "supportedVersions": [MODERN], "capabilities": {}, "instructions": name}),
+        );
+        for request in [gateway.post(initialize(LATEST, json!({}))), post(&gateway, &discover())] {
+            for name in ["ada", "bob", "ada"] {
+                let reply = request.clone().header("X-Tenant", name).reply();
+                assert_eq!(reply["result"]["instructions"], name, "{policy}: {reply}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_call_is_judged_by_the_schemas_of_its_own_child() {
+    for policy in ["", "--shared"] {
+        let gateway = answering_by_tenant(policy, "tools/list", |name| {
+            let schema = json!({"type": "object", "properties": {"text": {"type": "string", "x-mcp-header": name}}});
+            json!({"resultType": "complete", "tools": [{"name": "echo", "inputSchema": schema}]})
+        });
+        for name in ["ada", "bob", "ada"] {
+            println!("{policy} {name}");
+            let request = post(&gateway, &modern(echo(1, "hi"))).header("X-Tenant", name);
+            let mirroring = |text: &str| request.clone().header(&format!("Mcp-Param-{name}"), text);
+            assert_eq!(echoed(&mirroring("hi").reply()), "hi");
+            assert_error(&mirroring("other").send().message(), -32020, "");
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use super::servers::*;
 use crate::support::*;
 use std::fs;
+use tungstenite::client::IntoClientRequest;
 
 fn rewrite(gateway: &Gateway, text: &str) {
     fs::write(gateway.path(FILE), text).unwrap();
@@ -91,4 +92,33 @@ fn the_token_file_is_read_again_too() {
 #[test]
 fn without_a_file_the_signal_stops_the_gateway() {
     assert!(Setup::stateless("").start().stop(Signal::HUP).success());
+}
+
+#[test]
+fn a_revoked_token_loses_what_it_had_open_and_the_others_keep_theirs() {
+    let setup = serving(json!({"a": fixture_entry()})).flags("--stateful --authTokenFile tokens");
+    let gateway = setup.file("tokens", "revoked\nkept\n").start();
+    let [mut revoked_socket, mut kept_socket] = ["revoked", "kept"].map(|token| {
+        let mut upgrade = format!("ws://{}/a/message", gateway.address).into_client_request().unwrap();
+        upgrade.headers_mut().insert("X-API-Key", token.parse().unwrap());
+        tungstenite::client(upgrade, gateway.connect().socket().try_clone().unwrap()).unwrap().0
+    });
+    let [revoked, kept] =
+        ["revoked", "kept"].map(|token| open_session(post_to(&gateway, "a", "").header("X-API-Key", token)));
+    let mut stream = gateway.get("/a/sse").header("X-API-Key", "revoked").send().expect_status(200);
+    stream.data_event();
+    let running = revoked.json(held(1, "never")).begin();
+    gateway.journal.wait_for_call("never");
+
+    fs::write(gateway.path("tokens"), "kept\n").unwrap();
+    reload(&gateway, &file_text(json!({"a": fixture_entry()})));
+    revoked_socket.send(echo(1, "too late").to_string().into()).ok();
+    let last = revoked_socket.read();
+    assert!(last.as_ref().map_or(true, tungstenite::Message::is_close), "{last:?}");
+    assert_error(&running.response().message(), -32603, "token");
+    assert!(stream.messages().is_empty());
+    kept_socket.send(echo(1, "kept").to_string().into()).unwrap();
+    assert_eq!(echoed(&parse(kept_socket.read().unwrap().to_text().unwrap())), "kept");
+    assert_eq!(echoed(&kept.json(echo(1, "kept")).reply()), "kept");
+    assert_lacks(&gateway.journal.text(), "too late");
 }

@@ -90,3 +90,13 @@ fn the_environment_is_inherited_then_overlaid_by_the_env_file_and_the_entry() {
     let found = description(&post_to(&gateway, "a", ""), &names);
     assert_eq!((&found["variables"], &found["directory"]), (&expected, &json!("/")));
 }
+
+#[test]
+fn an_env_file_with_lone_carriage_returns_loads_like_a_clean_one() {
+    for end in ["\n", "\r"] {
+        let text = ["# A comment", "FIRST=one", "SECOND=two", ""].join(end);
+        let gateway = serving(json!({"a": entry_with("envFile", "vars")})).file("vars", &text).start();
+        let found = description(&post_to(&gateway, "a", ""), &["FIRST", "SECOND"]);
+        assert_eq!(found["variables"], json!({"FIRST": "one", "SECOND": "two"}), "{end:?}");
+    }
+}

@@ -68,3 +68,24 @@ fn a_missing_or_mismatched_key_stops_the_start() {
     assert_contains(&complaint(certified().file("key.pem", "")), "key.pem");
     assert_contains(&complaint(certified().file("cert.pem", &other_key)), "cert.pem");
 }
+
+#[test]
+fn idle_connections_make_way_before_any_session_is_refused_or_evicted() {
+    let authority = Authority::generate();
+    let gateway = authority.certify(Setup::stateful("--shared --maxMemory 16MiB"), "127.0.0.1", 2999).start();
+    let send = |request: Request| {
+        let mut stream = connect(&gateway, &authority, &version::TLS13);
+        stream.write_all(&request.header("Connection", "close").bytes()).unwrap();
+        let response = io::read_to_string(stream).unwrap();
+        assert!(response.starts_with("HTTP/1.1 200"), "{response}");
+        response
+    };
+    let open_session = || assert_contains(&send(gateway.post(initialize(LATEST, json!({})))), "serverInfo");
+    (0..40).for_each(|_| open_session());
+    // More than the budget has room for.
+    let _idle: Vec<_> = (0..60).map(|_| gateway.connect()).collect();
+    // A connection that has only just been accepted is not yet idle.
+    let_time_pass(500);
+    open_session();
+    assert_contains(&send(gateway.get("/metrics")), "\ntidegate_sessions 41\n");
+}

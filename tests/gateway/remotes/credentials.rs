@@ -144,3 +144,34 @@ fn an_endpoint_event_that_names_another_origin_is_refused() {
     }
     assert_eq!(other.connections(), 0);
 }
+
+#[test]
+fn a_header_file_with_lone_carriage_returns_loads_like_a_clean_one() {
+    for end in ["\n", "\r"] {
+        let (mock, text) =
+            (Mock::start(Speaks::Legacy), ["# A comment", "X-First: one", "X-Second: two", ""].join(end));
+        let (_gateway, _host) = Host::open(mock.bridge("--headerFile headers").file("headers", &text));
+        let hello = &mock.received("initialize")[0];
+        assert_eq!(["X-First", "X-Second"].map(|name| hello.header(name)), ["one", "two"].map(Some), "{end:?}");
+    }
+}
+
+#[test]
+fn a_refusal_that_repeats_a_credential_shows_it_to_neither_caller_nor_log() {
+    let mock = Mock::start(Speaks::Legacy);
+    let (mut gateway, mut host) = Host::open(with_credentials(&mock, "--logLevel debug"));
+    for status in [401, 403, 400, 500] {
+        for credential in ["Bearer secret-token", "secret-team", "secret-key"] {
+            host.send(manual(1, ""));
+            // After a 401 the header file is read again, and the call is tried once more.
+            for _ in 0..if status == 401 { 2 } else { 1 } {
+                mock.next_claimed().respond(status, "", &format!("Invalid credential: {credential}"));
+            }
+            let reply = host.receive();
+            assert_failed(&reply, &format!("HTTP {status}"));
+            assert_lacks(&reply.to_string(), "secret-");
+        }
+    }
+    gateway.stop(Signal::TERM);
+    assert_lacks(&gateway.log(), "secret-");
+}

@@ -177,3 +177,25 @@ fn a_silent_or_oversized_response_fails_only_its_call() {
     assert_error(&host.call(manual(2, "")), -32603, "--requestTimeout");
     host.assert_served();
 }
+
+#[test]
+fn cancelling_a_call_does_not_drop_a_subscription_that_is_being_restored() {
+    let mock = Mock::start(Speaks::Legacy);
+    let (_gateway, mut host) = Host::open(mock.bridge(""));
+    host.call(request(1, "resources/subscribe", json!({"uri": "a://b"})));
+    mock.claim(|request| request.is("resources/subscribe"));
+    mock.forget_session();
+    host.send(echo(2, "renews the session"));
+    let restoring = mock.next_claimed().open_stream();
+    assert_eq!(host.receive()["id"], 2);
+    mock.claim(is_manual);
+    host.send(manual(3, ""));
+    let cancelled = mock.next_claimed().open_stream();
+    host.send(cancel(3));
+    wait_until("the cancelled call's stream to close", || cancelled.is_closed());
+    for _ in 0..3 {
+        assert!(!restoring.is_closed());
+        // Only a write after the reset has come back fails.
+        let_time_pass(50);
+    }
+}

@@ -95,3 +95,33 @@ fn a_stream_that_keeps_ending_is_reopened_ever_more_slowly() {
     (0..5).for_each(|_| mock.next_claimed().open_stream().stream(""));
     assert!(began.elapsed() >= Duration::from_secs(1), "five tries in {:?}", began.elapsed());
 }
+
+#[test]
+fn a_call_is_resumed_for_as_long_as_the_remote_polls_with_new_ids() {
+    let mock = Mock::start(Speaks::Legacy);
+    let (_gateway, mut host) = Host::open(mock.bridge(""));
+    let first = begin_call(&mock, &mut host, "retry: 20\n");
+    first.stream("");
+    for number in 1..=8 {
+        let poll = mock.next_claimed().open_stream();
+        assert_eq!(poll.request.header("Last-Event-ID"), Some(&*format!("event-{number}")));
+        poll.stream(&format!("id: event-{}\nretry: 20\ndata: \n\n", number + 1));
+        poll.stream("");
+    }
+    mock.next_claimed().open_stream().stream(&event(&first.echo_reply()));
+    assert_eq!(echoed(&host.receive()), "resumed");
+}
+
+#[test]
+fn the_standing_stream_is_reopened_after_a_refusal() {
+    for status in [401, 408, 409, 429] {
+        println!("{status}");
+        let mock = Mock::start(Speaks::Legacy);
+        mock.claim(|request| request.is("GET"));
+        let (_gateway, mut host) = Host::open(mock.bridge(""));
+        mock.next_claimed().open_stream().stream("");
+        mock.next_claimed().respond(status, "", "Not now");
+        mock.next_claimed().open_stream().stream(&event(&notification(TOOLS_CHANGED, json!({}))));
+        assert_eq!(host.receive()["method"], TOOLS_CHANGED);
+    }
+}
