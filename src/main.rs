@@ -67,7 +67,18 @@ fn run(format: &mut Format) -> Result<u8, String> {
     let needs_stdout = config.output == Output::Stdio || config.check;
     logging::init(level, *format, if needs_stdout { Sink::Stderr } else { Sink::Stdout });
     config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    serve(Rc::new(config))
+    let is_silent = level == log::LevelFilter::Off && !config.check;
+    match serve(Rc::new(config))? {
+        code @ 1.. if is_silent => {
+            logging::write_now(
+                log::Level::Error,
+                &format!("the server has ended with code {code}; --logLevel info says why"),
+                *format,
+            );
+            Ok(code)
+        }
+        code => Ok(code),
+    }
 }
 
 fn serve(config: Rc<Config>) -> Result<u8, String> {
@@ -89,7 +100,7 @@ fn serve(config: Rc<Config>) -> Result<u8, String> {
                 reactor
                     .os
                     .listen(config.http.host, port)
-                    .map_err(|error| format!("cannot listen on port {port}: {error}"))?,
+                    .map_err(|error| format!("cannot listen on port {port} (--port, --host): {error}"))?,
             );
             let lifeline = reactor.os.open_lifeline();
             reactor.watch_lifeline(lifeline);

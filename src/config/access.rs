@@ -28,7 +28,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub(super) fn new(settings: &Settings) -> Result<Self, String> {
+    pub(super) fn new(settings: &Settings, warnings: &mut Vec<String>) -> Result<Self, String> {
         let mapping = |pair: &String| {
             let names = pair
                 .split_once('=')
@@ -39,7 +39,7 @@ impl Access {
         };
         Ok(Self {
             tokens: tokens(settings)?,
-            cors: cors(settings.list("cors"))?,
+            cors: cors(settings.list("cors"), warnings)?,
             allowed_hosts: settings.names("allowedHosts")?,
             header_to_env: settings.names("headerToEnv")?.iter().flatten().map(mapping).collect::<Result<_, _>>()?,
         })
@@ -69,7 +69,7 @@ fn tokens(settings: &Settings) -> Result<Vec<TokenDigest>, String> {
     tokens.into_iter().map(check).collect()
 }
 
-fn cors(origins: Option<&[String]>) -> Result<Cors, String> {
+fn cors(origins: Option<&[String]>, warnings: &mut Vec<String>) -> Result<Cors, String> {
     let Some(origins) = origins else { return Ok(Cors::Off) };
     match origins.last().map(|last| units::switch(last)) {
         Some(Some(false)) => return Ok(Cors::Off),
@@ -83,6 +83,9 @@ fn cors(origins: Option<&[String]>) -> Result<Cors, String> {
             Some(pattern) => patterns.push(Regex::new(pattern).map_err(|error| format!("--cors {origin}: {error}"))?),
             None => exact.extend(origin.split(',').map(|origin| origin.trim().trim_end_matches('/').to_owned())),
         }
+    }
+    for origin in exact.iter().filter(|origin| !origin.contains("://") && *origin != "null") {
+        warnings.push(format!("--cors {origin} matches nothing, because an origin starts with http:// or https://"));
     }
     Ok(Cors::Listed { exact, patterns })
 }

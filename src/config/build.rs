@@ -46,6 +46,10 @@ impl Config {
         if !is_bridge && settings.text("headerFile").is_some() {
             warnings.push("Ignoring --headerFile, which is for --streamableHttp and --sse".into());
         }
+        if output == Output::Stdio && settings.list("authToken").or(settings.list("authTokenFile")).is_some() {
+            warnings.push("--authToken is for listening, and is not sent to a remote; use --oauth2Bearer".into());
+        }
+        let access = Access::new(&settings, &mut warnings)?;
         let ca_files =
             [settings.text("caFile"), settings.variable("SSL_CERT_FILE").filter(|path| Path::new(path).exists())];
         Ok(Self {
@@ -54,7 +58,7 @@ impl Config {
             is_demo,
             output,
             http: http(&settings, &headers)?,
-            access: Access::new(&settings)?,
+            access,
             limits: limits(&settings)?,
             ca_files: ca_files.into_iter().flatten().map(PathBuf::from).collect(),
             restart: settings.switch("restart")?.unwrap_or(true),
@@ -190,6 +194,9 @@ fn http(settings: &Settings, headers: &remote::Headers) -> Result<Http, String> 
         (Some(_), true) => base_url.to_owned(),
         (None, true) => return Err("--absoluteEndpoint needs a --baseUrl with a scheme and host".into()),
         (Some((_, rest)), false) => route(rest.split_once('/').map_or("", |(_, path)| path)),
+        (None, false) if !base_url.starts_with('/') && base_url.contains([':', '.']) => {
+            return Err("--baseUrl must start with http:// or https://, or be a path".into());
+        }
         (None, false) => route(base_url),
     };
     let instance = settings.parsed("instanceId", "at most 64 letters, digits, - and _", |text| {

@@ -11,6 +11,8 @@ use std::time::Duration;
 
 const UNSUPPORTED_PROTECTIONS: [&str; 7] =
     ["sandboxEnabled", "sandbox", "oauth", "auth", "authProviderType", "headersHelper", "options/authTokens"];
+const OWN_KEYS: [&str; 7] =
+    ["stateful", "shared", "spares", "declareRoots", "sessionTimeout", "requestTimeout", "questionTimeout"];
 const ALLOW_KEYS: [&str; 2] = ["allowTools", "includeTools"];
 const DENY_KEYS: [&str; 3] = ["denyTools", "excludeTools", "disabledTools"];
 
@@ -132,8 +134,13 @@ impl<'a> Entry<'a> {
                 Some(_) | None => return Err(must_be("options/toolFilter/mode", "allow or block")),
             }
         }
-        // A misspelt filter would expose what it was meant to hide.
         for key in self.value.as_object().into_iter().flat_map(|entry| entry.keys()) {
+            let is_near =
+                |known: &&str| known != key && strsim::osa_distance(&known.to_lowercase(), &key.to_lowercase()) <= 1;
+            if let Some(meant) = OWN_KEYS.into_iter().find(is_near) {
+                self.warnings.push(format!("ignoring \"{key}\"; did you mean \"{meant}\"?"));
+            }
+            // A misspelt filter would expose what it was meant to hide.
             if key.to_lowercase().contains("tool") && !ALLOW_KEYS.contains(&&**key) && !DENY_KEYS.contains(&&**key) {
                 self.warnings.push(format!(
                     "\"{key}\" is not supported, and hides no tool; use \"allowTools\" or \"denyTools\""

@@ -62,7 +62,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
                 "stdio, sse, ws, streamableHttp or all [sse; stdio for a remote; all for --config]",
             ),
             one("port", "N", "Port; 0 picks a free one [8000]"),
-            one("host", "ADDRESS", "Address to listen on [every interface]"),
+            one("host", "ADDRESS", "IP address, or localhost, to listen on [every interface]"),
             one("streamableHttpPath", "PATH", "Path of Streamable HTTP [/mcp]"),
             one("ssePath", "PATH", "Path of the SSE stream [/sse]"),
             one("messagePath", "PATH", "Path of SSE messages and of WebSocket [/message]"),

@@ -44,7 +44,7 @@ impl Variables<'_> {
     }
 
     pub fn path(&self, text: &str) -> Result<PathBuf, String> {
-        Ok(match text.strip_prefix("~/") {
+        Ok(match text.strip_prefix("~/").or((text == "~").then_some("")) {
             Some(rest) => Path::new(&self.required("HOME")?).join(rest),
             None => self.workspace.join(text),
         })

@@ -70,6 +70,10 @@ impl Http {
             phase @ (Phase::Idle | Phase::Head) => match http_head::decode(context.inbox, input) {
                 Ok(Some(head)) => return self.handle_head(context, &head, input),
                 Ok(None) if context.inbox.is_empty() => self.phase = phase,
+                // A TLS client would otherwise wait out the deadline for a head.
+                Ok(None) if !context.inbox[0].is_ascii_alphabetic() => {
+                    self.refuse_and_close(context, &Fault::http(400, "The request is not plain HTTP"))
+                }
                 Ok(None) => {
                     if matches!(phase, Phase::Idle) {
                         (self.responder, self.deadline) =

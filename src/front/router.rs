@@ -72,9 +72,17 @@ pub fn route(hub: &Hub, head: &Head) -> Result<Route, Fault> {
         streamable::check_content(head).map_err(|fault| Fault { status: 400, ..fault })?;
         return Ok(Route::SseMessage(server, session.into()));
     }
-    if reads(head, http.metrics_path.as_ref()) {
-        Ok(Route::Admin(Page::Metrics))
-    } else {
-        Err(Fault::http(404, "Nothing is served at this path"))
-    }
+    if reads(head, http.metrics_path.as_ref()) { Ok(Route::Admin(Page::Metrics)) } else { Err(not_found(&hub.config)) }
+}
+
+fn not_found(config: &Config) -> Fault {
+    let (http, mount) = (&config.http, if config.is_from_file { "/NAME" } else { "" });
+    let endpoints = [
+        (Output::Streamable, "POST", &http.streamable_path),
+        (Output::Sse, "GET", &http.sse_path),
+        (Output::WebSocket, "WebSocket", &http.message_path),
+    ];
+    let served = endpoints.into_iter().filter(|(transport, ..)| config.output.serves(*transport));
+    let served: Vec<String> = served.map(|(_, how, path)| format!("{how} {mount}{path}")).collect();
+    Fault::http(404, format!("Not found. This --outputTransport serves {}", served.join(", ")))
 }

@@ -8,10 +8,10 @@ use super::errands::Errand;
 use super::link::{LinkState, Owner};
 use super::ports::{Command, LinkId, Purpose};
 use super::server::Eras;
-use crate::base::Time;
 use crate::base::budget::Pool;
 use crate::base::message::Message;
 use crate::base::text::{Shared, clip};
+use crate::base::{Time, earliest};
 use crate::config::model::Source;
 use crate::config::remote::Transport;
 use crate::limits;
@@ -80,7 +80,7 @@ impl Hub {
             Era::Modern => server.eras.modern != Some(false) && !link.has_exited_on_probe,
         };
         let timeout =
-            if link.owner == Owner::Trial { Some(limits::TRIAL_TIMEOUT) } else { link.config.policy.request_timeout };
+            earliest(link.config.policy.request_timeout, (link.owner == Owner::Trial).then_some(limits::TRIAL_TIMEOUT));
         let is_known = is_modern && link.owner != Owner::Trial && transport.is_none() && link.variables.is_none();
         let (deadline, discovery) =
             (timeout.map(|timeout| self.now + timeout), server.eras.discovery.clone().filter(|_| is_known));
@@ -97,8 +97,7 @@ impl Hub {
     }
 
     fn arm_greeting(&mut self, id: LinkId) {
-        let due =
-            self.greeting(id).and_then(|greeting| greeting.probe_deadline.into_iter().chain(greeting.deadline).min());
+        let due = self.greeting(id).and_then(|greeting| earliest(greeting.probe_deadline, greeting.deadline));
         self.arm_link(id, due);
     }
 
@@ -247,7 +246,9 @@ impl Hub {
         if greeting.deadline.is_some_and(|deadline| deadline <= now) {
             return self.fail_greeting(
                 id,
-                &Fault::failed("The server did not finish its handshake in time (--requestTimeout)"),
+                &Fault::failed(
+                    "The server did not finish its handshake within --requestTimeout, or the 2 min of a check",
+                ),
                 true,
             );
         }

@@ -4,10 +4,10 @@ use super::ports::{CallId, Caller, ConnId, LinkId, Order, QuestionId, Sender, Se
 use super::replay::Replay;
 use super::stream::Stream;
 use super::{Alarm, Hub};
-use crate::base::Time;
 use crate::base::budget::Charge;
 use crate::base::text::Shared;
 use crate::base::timers::Timer;
+use crate::base::{Time, earliest};
 use crate::limits;
 use crate::mcp::abilities::Abilities;
 use crate::mcp::level::Level;
@@ -175,7 +175,7 @@ impl Hub {
             return self.end_session(id, &Fault::failed("The session was idle for --sessionTimeout"));
         }
         let replay_expiry = session.replay.expire(self.now, &mut self.replay_bytes);
-        self.timers.set(&mut session.timer, Alarm::Session(id), expiry.into_iter().chain(replay_expiry).min());
+        self.timers.set(&mut session.timer, Alarm::Session(id), earliest(expiry, replay_expiry));
     }
 
     /// One of the session's streams has lost its connection.

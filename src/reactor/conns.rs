@@ -223,6 +223,7 @@ impl<O: Os> Reactor<O> {
         conn.duplex.close_input(&mut self.os);
         if conn.is_stdio() {
             self.feed(id, b"\n");
+            log::info!("Stdin has closed");
             self.begin_shutdown(0, self.hub.config.limits.drain_timeout.unwrap_or(limits::STDIO_DRAIN_TIMEOUT));
         } else if !conn.duplex.has_output() || !matches!(conn.front.appetite(), Appetite::Idle | Appetite::Closing) {
             self.close_conn(id);

@@ -39,7 +39,7 @@ fn server_config(chain: &Path, key: &Path) -> Result<Arc<ServerConfig>, String> 
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let chain = certificates(chain)?;
     let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-    let mut config = config.map_err(|error| format!("--tlsCert and --tlsKey cannot be used together: {error}"))?;
+    let mut config = config.map_err(|error| format!("--tlsKey is not a usable key for --tlsCert: {error}"))?;
     config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
     Ok(config.into())
 }
@@ -118,6 +118,12 @@ fn describe(error: &rustls::Error) -> String {
         rustls::Error::InvalidCertificate(Expired | ExpiredContext { .. }) => "its certificate has expired".into(),
         rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
             "its certificate is not valid for this host name".into()
+        }
+        rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType) => {
+            "it does not speak TLS; try http://".into()
+        }
+        other if other.to_string().contains("CaUsedAsEndEntity") => {
+            "its certificate is a CA's; make one with basicConstraints=CA:FALSE".into()
         }
         other => format!("TLS: {other}"),
     }

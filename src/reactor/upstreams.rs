@@ -5,11 +5,11 @@ use super::os::Os;
 use super::{Alarm, Back, BackKind, Peer, Reactor, UpstreamId};
 use crate::back::remote::{Job, Remote};
 use crate::back::response::{Part, Response};
-use crate::base::Time;
 use crate::base::arena::Key;
 use crate::base::budget::{Charge, Pool};
 use crate::base::text::Frame;
 use crate::base::timers::Timer;
+use crate::base::{Time, earliest};
 use crate::config::remote::RemoteConfig;
 use crate::hub::ports::{Command, Ending, LinkId};
 use crate::limits;
@@ -114,11 +114,7 @@ impl<O: Os> Reactor<O> {
             self.remove_back(link);
             return self.hub.handle_down(link, &Ending { description: "was disconnected".into(), code: 0 });
         }
-        self.timers.set(
-            &mut back.timer,
-            Alarm::Remote(link),
-            back.farewell_by.into_iter().chain(back.remote.next_due(now)).min(),
-        );
+        self.timers.set(&mut back.timer, Alarm::Remote(link), earliest(back.farewell_by, back.remote.next_due(now)));
     }
 
     fn start_job(&mut self, link: LinkId, config: Rc<RemoteConfig>, job: Job) {
@@ -180,6 +176,8 @@ impl<O: Os> Reactor<O> {
             State::Open if back.remote.is_fulfilled(&self.hub, job) => {
                 self.fail_upstream(id, "its response did not end in time".into())
             }
+            // An idle bridge is not woken for its standing stream.
+            State::Open if job.is_standing() => {}
             State::Open | State::Resolving => {
                 self.timers.set(
                     &mut upstream.timer,

@@ -43,6 +43,7 @@ fn bad_flags_exit_1_with_one_clear_error() {
         ("--sse http://127.0.0.1:1/sse", "--sse"),
         ("--outputTransport streamable-http", "--outputTransport"),
         ("--port abc", "--port"),
+        ("--baseUrl localhost:8000", "--baseUrl"),
         ("--port 65536", "--port"),
         ("--stateful --sessionTimeout abc", "--sessionTimeout"),
         ("--stateful --sessionTimeout 0", "--sessionTimeout"),
@@ -181,4 +182,28 @@ fn the_demo_server_is_a_real_child_with_tools() {
     assert_eq!(gateway.process.children().len(), 1);
     session.delete();
     gateway.assert_nothing_left();
+}
+
+#[test]
+fn a_missing_command_is_reported_even_without_a_log() {
+    let mut gateway =
+        Setup::bare().flags("--stdio no-such-server --no-restart --port 0 --host 127.0.0.1 --logLevel none").spawn();
+    assert_eq!(gateway.wait_for_exit().code(), Some(127));
+    assert_contains(&gateway.stderr(), "code 127");
+}
+
+#[test]
+fn a_check_keeps_to_the_request_timeout() {
+    let mut gateway = Setup::bare().flags("--check --requestTimeout 200 -- sleep 60").spawn();
+    assert_eq!(gateway.wait_for_exit().code(), Some(1));
+    assert_contains(&gateway.stdout(), "--requestTimeout");
+}
+
+#[test]
+fn likely_mistakes_get_a_hint() {
+    let gateway = Setup::bare().flags("--demo --port 0 --host 127.0.0.1 --cors app.test:3000").start();
+    gateway.wait_for_log("--cors app.test:3000 matches nothing");
+    gateway.post(call(1, "echo", json!({}))).send().assert_refused(404, -32000, "GET /sse");
+    let client_hello = [0x16, 0x03, 0x01, 0x02, 0x00];
+    gateway.connect().write(client_hello).response().assert_refused(400, -32000, "not plain HTTP");
 }

@@ -62,6 +62,10 @@ impl Job {
         }
     }
 
+    pub fn is_standing(&self) -> bool {
+        self.kind == Kind::Listen
+    }
+
     /// The request whose reply this is to bring.
     fn upstream(&self) -> Option<u64> {
         match self.kind {

@@ -158,8 +158,12 @@ impl Remote {
         let stated = reply.as_ref().and_then(|reply| json::get_string(reply.error?, "message"));
         let detail = stated.as_deref().unwrap_or(if body.starts_with('<') { "" } else { body });
         // The cause goes to the log and the caller, and some servers repeat the credential that they refuse.
-        let is_safe = !matches!(status, 401 | 403 | 407) && !self.quotes_credentials(detail);
-        let mut cause = format!("HTTP {status} {}", if is_safe { clip(detail, 256) } else { "" });
+        let detail = match status {
+            401 | 403 => "(check --oauth2Bearer, --header or --headerFile)",
+            _ if status == 407 || self.quotes_credentials(detail) => "",
+            _ => clip(detail, 256),
+        };
+        let mut cause = format!("HTTP {status} {detail}");
         let is_current = job.epoch == self.epoch;
         match status {
             307 | 308 if job.redirects < limits::REDIRECTS && is_current => {
