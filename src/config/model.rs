@@ -101,6 +101,7 @@ pub struct Config {
     pub http: Http,
     pub access: Access,
     pub limits: Limits,
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     pub ca_files: Vec<PathBuf>,
     pub restart: bool,
     pub keep_daemons: bool,

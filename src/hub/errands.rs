@@ -10,6 +10,7 @@ use crate::mcp::version::Era;
 use crate::rpc::envelope::Envelope;
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
+use wildmatch::WildMatch;
 
 pub(super) enum Errand {
     Initialize,
@@ -25,6 +26,8 @@ pub(super) struct ToolListing {
     rules: HeaderRules,
     pages: u32,
     tools: usize,
+    /// The patterns of the tool filter that no tool has matched so far, for `--check`.
+    unmatched: Vec<WildMatch>,
 }
 
 impl Hub {
@@ -81,8 +84,9 @@ impl Hub {
     /// Reads the tools' schemas, which say what `Mcp-Param-*` headers a call has.
     pub(super) fn list_tools(&mut self, id: LinkId) {
         let is_listing = |(_, errand): &(u64, Errand)| matches!(errand, Errand::ListTools(_));
-        if self.links.get(id).is_some_and(|link| !link.errands.iter().any(is_listing)) {
-            let listing = ToolListing { rules: HeaderRules::new(&self.budget), pages: 0, tools: 0 };
+        if let Some(link) = self.links.get(id).filter(|link| !link.errands.iter().any(is_listing)) {
+            let unmatched = if link.owner == Owner::Trial { link.config.policy.tools.patterns() } else { Vec::new() };
+            let listing = ToolListing { rules: HeaderRules::new(&self.budget), pages: 0, tools: 0, unmatched };
             self.run_errand(id, Some(Errand::ListTools(listing)), "tools/list", "");
         }
     }
@@ -94,6 +98,9 @@ impl Hub {
         let is_offered = |tool: &&str| link.config.policy.tools.permits(json::get_string(tool, "name").as_deref());
         listing.tools += json::elements(tools.unwrap_or_default()).filter(is_offered).count();
         listing.pages += 1;
+        for name in json::elements(tools.unwrap_or_default()).filter_map(|tool| json::get_string(tool, "name")) {
+            listing.unmatched.retain(|pattern| !pattern.matches(&name));
+        }
         let cursor = result.and_then(|result| json::get(result, "nextCursor"));
         let is_usable = |cursor: &&str| cursor.starts_with('"') && (3..limits::ID_BYTES).contains(&cursor.len());
         if let Some(cursor) = cursor.filter(is_usable).filter(|_| listing.pages < limits::TOOL_PAGES) {
@@ -106,6 +113,9 @@ impl Hub {
         }
         link.has_listed_tools = true;
         if link.owner == Owner::Trial {
+            for pattern in listing.unmatched {
+                log::warn!("Server {} has no tool that the filter's pattern {pattern} matches", link.config.name);
+            }
             return self.pass_check(id, listing.tools);
         }
         if let Some(server) = self.servers.get_mut(link.server).filter(|_| tools.is_some()) {

@@ -25,6 +25,10 @@ impl ToolFilter {
         self.denied.extend(patterns.iter().map(|pattern| WildMatch::new(pattern.trim())));
     }
 
+    pub fn patterns(&self) -> Vec<WildMatch> {
+        self.allowed.iter().flatten().chain(&self.denied).cloned().collect()
+    }
+
     pub fn is_open(&self) -> bool {
         self.allowed.is_empty() && self.denied.is_empty()
     }

@@ -72,3 +72,11 @@ fn a_check_needs_no_port_so_it_can_run_beside_the_gateway() {
         Setup::bare().command("{fixture}").flags(&format!("--host 127.0.0.1 --port {}", running.address.port()));
     assert_reported(&check(setup, 0), "default", &["ok"]);
 }
+
+#[test]
+fn a_filter_that_matches_no_tool_is_warned_of() {
+    let gateway = check(Setup::bare().flags("--demo --denyTools ADD ech*"), 0);
+    assert_reported(&gateway, "default", &["3 tools"]);
+    assert_contains(&gateway.stderr(), "pattern ADD matches");
+    assert_lacks(&gateway.stderr(), "ech*");
+}
