@@ -46,6 +46,31 @@ pub const SESSION_BYTES: usize = 1200;
 /// The state of a TLS connection with a record under way in each direction.
 pub const TLS_BYTES: usize = 40 * KIB;
 
+/// A part of the pool of records, in sixteenths. The longer a kind of record lasts, the sooner it is refused.
+#[derive(Clone, Copy)]
+pub struct Share(pub usize);
+
+impl Share {
+    // How much of the pool one kind may take.
+    pub const ONE_USER: Self = Self(1);
+    pub const TRIMMED_CONNECTIONS: Self = Self(4);
+    pub const CONNECTIONS: Self = Self(8);
+    pub const TLS_CONNECTIONS: Self = Self(12);
+
+    // How full the pool may be.
+    /// Past this, a session's calls and a link's subscriptions are held to `ONE_USER`.
+    pub const UNRATIONED: Self = Self(8);
+    /// Past this, idle connections are closed down to `TRIMMED_CONNECTIONS`.
+    pub const UNCROWDED: Self = Self(10);
+    pub const SUBSCRIPTIONS: Self = Self(11);
+    /// Sessions, and whatever else may sit idle.
+    pub const LASTING: Self = Self(12);
+    /// What a server makes, such as questions.
+    pub const WAITING: Self = Self(13);
+    /// The rest is left for connections, so that health checks and DELETE get through.
+    pub const CALLS: Self = Self(15);
+}
+
 // Counts for each session, link or call.
 pub const REPLAY_EVENTS: usize = 256;
 pub const REPLAY_BYTES: usize = MIB;
@@ -81,6 +106,11 @@ pub const CLIENT_STALL: Duration = Duration::from_secs(1);
 pub const BRIEF_STALL: Duration = Duration::from_millis(250);
 /// A reply that comes sooner than this leaves in one write with its head.
 pub const HEAD_DELAY: Duration = Duration::from_millis(20);
+pub const TRIM_INTERVAL: Duration = Duration::from_millis(20);
+/// The least that a stray gets to act on TERM, however late it is found.
+pub const STRAY_GRACE: Duration = Duration::from_millis(20);
+/// The least pause before a stream is opened again, whatever `retry` the server names.
+pub const REOPEN_DELAY: Duration = Duration::from_millis(20);
 pub const RECHECK: Duration = Duration::from_millis(100);
 pub const TERM_DELAY: Duration = Duration::from_millis(500);
 pub const OVERSIZED_LINE: Duration = Duration::from_secs(3);

@@ -29,13 +29,15 @@ pub struct Response {
     pub head: Option<Head>,
     body: Option<Body>,
     pub events: EventReader,
-}
-
-fn too_large(inbox: &Inbox) -> String {
-    format!("its message is larger than {} bytes (--maxMessage)", inbox.max_message())
+    pub is_oversized: bool,
 }
 
 impl Response {
+    fn refuse_oversized(&mut self, inbox: &Inbox) -> String {
+        self.is_oversized = true;
+        format!("its message is larger than {} bytes (--maxMessage)", inbox.max_message())
+    }
+
     /// Whether the end of the connection is the proper end of this response.
     pub fn ends_at_close(&self) -> bool {
         self.body.as_ref().is_some_and(Body::ends_at_close)
@@ -52,8 +54,10 @@ impl Response {
         };
         loop {
             // One run of content may hold several events, so the caller keeps what is left of it.
-            if let Some(event) = self.events.decode(inbox, content).map_err(|_| too_large(inbox))? {
-                return Ok(Some(Part::Event(event)));
+            match self.events.decode(inbox, content) {
+                Ok(Some(event)) => return Ok(Some(Part::Event(event))),
+                Ok(None) => {}
+                Err(_) => return Err(self.refuse_oversized(inbox)),
             }
             if body.is_done() {
                 let rest = inbox.take();
@@ -70,7 +74,7 @@ impl Response {
             if head.is_event_stream {
                 *content = run;
             } else if body.announced().saturating_add((inbox.len() + run.len()) as u64) > inbox.max_message() as u64 {
-                return Err(too_large(inbox));
+                return Err(self.refuse_oversized(inbox));
             } else if body.is_done() {
                 return Ok(Some(Part::End(inbox.finish(run))));
             } else {

@@ -1,7 +1,7 @@
 //! The one budget that `--maxMemory` sets. Requests, replies and records have separate pools, so waiting
 //! requests can never starve the replies that would release them.
 
-use crate::limits;
+use crate::limits::{self, Share};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
@@ -83,24 +83,33 @@ impl Budget {
         Charge { budget: self.clone(), pool, bytes: 0 }
     }
 
+    pub fn share(&self, Share(sixteenths): Share) -> usize {
+        self.limit(Pool::Record) / 16 * sixteenths
+    }
+
+    /// Whether the records, with this many bytes more, stay within the share.
+    pub fn fits(&self, bytes: usize, share: Share) -> bool {
+        self.used(Pool::Record) + bytes <= self.share(share)
+    }
+
     /// Charges for a record, unless the pool is full.
     pub fn record(&self, bytes: usize) -> Option<Charge> {
         let mut charge = self.nothing(Pool::Record);
         charge.try_add(bytes).then_some(charge)
     }
 
-    /// Charges for a record that may sit idle. These leave a quarter of the pool to connections and calls.
+    /// Charges for a record that may sit idle.
     pub fn lasting_record(&self, bytes: usize) -> Option<Charge> {
-        self.record_within(bytes, self.limit(Pool::Record) / 4 * 3)
+        self.record_within(bytes, Share::LASTING)
     }
 
-    /// Charges for a record that a server makes. Idle sessions leave room for these, and these for calls.
+    /// Charges for a record that a server makes.
     pub fn waiting_record(&self, bytes: usize) -> Option<Charge> {
-        self.record_within(bytes, self.limit(Pool::Record) / 16 * 13)
+        self.record_within(bytes, Share::WAITING)
     }
 
-    fn record_within(&self, bytes: usize, share: usize) -> Option<Charge> {
-        (self.used(Pool::Record) + bytes <= share).then(|| self.record(bytes)).flatten()
+    fn record_within(&self, bytes: usize, share: Share) -> Option<Charge> {
+        self.fits(bytes, share).then(|| self.record(bytes)).flatten()
     }
 
     /// An empty allocation of a power of two up to `LARGEST_SHELVED`.
@@ -144,10 +153,10 @@ impl Charge {
         self.bytes = bytes;
     }
 
-    /// The last sixteenth of the pool is left for connections, so that health checks and DELETE get through.
+    /// For records only. Messages are admitted by their inbox.
     #[must_use]
     pub fn try_add(&mut self, bytes: usize) -> bool {
-        let fits = self.budget.used(self.pool) + bytes <= self.budget.limit(self.pool) / 16 * 15;
+        let fits = self.budget.fits(bytes, Share::CALLS);
         if fits {
             self.set(self.bytes + bytes);
         }

@@ -4,8 +4,7 @@ use super::call::Call;
 use super::link::{Link, LinkState, Owner, Waiting};
 use super::ports::{Command, Flow, LinkId, Order, ServerId};
 use super::{Alarm, Hub};
-use crate::base::budget::Pool;
-use crate::limits;
+use crate::limits::{self, Share};
 use crate::mcp::incoming::Method;
 use crate::mcp::version::Era;
 
@@ -32,7 +31,7 @@ impl Hub {
     }
 
     pub(super) fn admit_sessions(&mut self) {
-        let most = self.config.limits.sessions.min(self.budget.limit(Pool::Record) / 4 * 3 / limits::SESSION_BYTES);
+        let most = self.config.limits.sessions.min(self.budget.share(Share::LASTING) / limits::SESSION_BYTES);
         while let Some(&id) = self.queued_sessions.first() {
             if self.sessions.len() - self.queued_sessions.len() >= most && !self.evict_session(false) {
                 return self.recheck_later();
@@ -80,7 +79,7 @@ impl Hub {
     }
 
     /// What a new child of this server is charged. It is a little more than was seen, since calls add to it.
-    fn expected_bytes(&self, id: ServerId) -> Option<u64> {
+    pub(super) fn expected_bytes(&self, id: ServerId) -> Option<u64> {
         let server = self.servers.get(id)?;
         if server.config.is_remote() { Some(0) } else { server.child_bytes.map(|bytes| bytes + bytes / 8) }
     }

@@ -8,7 +8,7 @@ use super::stream::Exchange;
 use crate::base::budget::{Charge, Pool};
 use crate::base::text::{Shared, Text, clip};
 use crate::base::timers::Timer;
-use crate::limits::LABEL_BYTES;
+use crate::limits::{BATCH_MEMBERS, LABEL_BYTES, Share};
 use crate::mcp::abilities::Abilities;
 use crate::mcp::for_modern_client;
 use crate::mcp::incoming::{Incoming, Method};
@@ -18,8 +18,10 @@ use crate::rpc::envelope::{Kind, same_id};
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
 
+pub(super) const SERVER_GONE: &str = "The server was changed or removed in the configuration";
+
 pub(super) fn server_gone() -> Fault {
-    Fault::busy("The server was changed or removed in the configuration")
+    Fault::busy(SERVER_GONE)
 }
 
 impl Hub {
@@ -82,11 +84,10 @@ impl Hub {
 
     /// A session's calls outlive their connections, so once the pool is half full it gets only a share of it.
     fn charge_call(&self, sender: &Sender, bytes: usize) -> Result<Charge, Fault> {
-        let limit = self.budget.limit(Pool::Record);
         let session =
-            sender.session.and_then(|id| self.sessions.get(id)).filter(|_| self.budget.used(Pool::Record) > limit / 2);
+            sender.session.and_then(|id| self.sessions.get(id)).filter(|_| !self.budget.fits(0, Share::UNRATIONED));
         let calls = session.into_iter().flat_map(|session| &session.calls).filter_map(|&id| self.calls.get(id));
-        if calls.map(|call| call.charge.bytes()).sum::<usize>() > limit / 16 {
+        if calls.map(|call| call.charge.bytes()).sum::<usize>() > self.budget.share(Share::ONE_USER) {
             return Err(Fault::busy("This session has too many calls open (--maxMemory)"));
         }
         self.budget.record(bytes).ok_or_else(Fault::out_of_memory)
@@ -216,9 +217,7 @@ impl Hub {
             super::dispatch::check_intake(link, &self.budget, notice.envelope.text.len())?;
         }
         if !link.is_ready() {
-            if link.waiting.iter().filter(|waiting| matches!(waiting, Waiting::Notice(_))).count()
-                >= crate::limits::BATCH_MEMBERS
-            {
+            if link.waiting.iter().filter(|waiting| matches!(waiting, Waiting::Notice(_))).count() >= BATCH_MEMBERS {
                 return Err(Fault::busy("The server has not finished starting"));
             }
             link.waiting.push_back(Waiting::Notice(text.keep(notice.envelope.text, &self.budget, Pool::Request)));

@@ -145,8 +145,9 @@ impl Link {
     /// What a remote needs beside the message. `mirrored` is header lines.
     pub fn post(&self, purpose: Purpose, mirrored: &str) -> Option<Post> {
         self.config.is_remote().then(|| {
+            let is_modern_request = !mirrored.is_empty();
             let version = match (purpose, &self.intro) {
-                _ if !mirrored.is_empty() => MODERN,
+                _ if is_modern_request => MODERN,
                 (Purpose::Handshake(_), _) | (_, None) => "",
                 (_, Some(intro)) => intro.version(),
             };
@@ -155,7 +156,7 @@ impl Link {
             } else {
                 format!("MCP-Protocol-Version: {version}\r\n{mirrored}")
             };
-            Post { purpose, headers }
+            Post { purpose, is_modern_request, headers }
         })
     }
 }

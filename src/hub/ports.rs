@@ -91,6 +91,7 @@ pub enum Purpose {
 
 pub struct Post {
     pub purpose: Purpose,
+    pub is_modern_request: bool,
     /// Whole lines: the protocol version and what a modern request mirrors.
     pub headers: String,
 }

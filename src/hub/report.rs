@@ -104,11 +104,12 @@ impl Hub {
             return;
         }
         for id in self.servers.ids_where(|server| matches!(server.verdict, Verdict::Passed(_))) {
+            let expected = self.expected_bytes(id);
             let Some(server) = self.servers.get_mut(id) else { continue };
             let Verdict::Passed(mut line) = std::mem::replace(&mut server.verdict, Verdict::Reported) else { continue };
-            if let Some(bytes) = server.child_bytes {
-                let fitting = (self.config.limits.child_memory / (bytes + bytes / 8).max(1))
-                    .clamp(1, self.config.limits.children as u64);
+            if let Some((bytes, expected)) = server.child_bytes.zip(expected) {
+                let fitting =
+                    (self.config.limits.child_memory / expected.max(1)).clamp(1, self.config.limits.children as u64);
                 line += &format!(", memory {:.1} MiB, {fitting} fit the limits", bytes as f64 / MIB as f64);
             }
             self.actions.push_back(Action::Report(line));

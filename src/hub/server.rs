@@ -109,7 +109,7 @@ impl Hub {
     /// Servers that have not changed keep everything that they have, but for what revoked tokens opened.
     pub fn handle_config(&mut self, config: Rc<Config>) {
         for id in self.servers.ids_where(|server| !config.servers.contains(&server.config)) {
-            self.end_server(id, "The server was changed or removed in the configuration");
+            self.end_server(id, super::intake::SERVER_GONE);
         }
         let is_revoked =
             |caller: &Caller| !config.access.tokens.is_empty() && !config.access.tokens.contains(&caller.token);

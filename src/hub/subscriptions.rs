@@ -8,7 +8,7 @@ use super::ports::{CallId, Command, LinkId, Order, Purpose, SessionId};
 use crate::base::budget::{Budget, Charge, Pool};
 use crate::base::message::Message;
 use crate::base::text::Text;
-use crate::limits;
+use crate::limits::{self, Share};
 use crate::mcp::handshake::{self, OwnMeta};
 use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::listen::{self, Filter, Lists};
@@ -39,9 +39,11 @@ fn watch_bytes(uri: &str) -> usize {
 
 /// Subscriptions last, so they must leave room for new sessions. Past half of the pool a link gets only a share.
 fn check_room(budget: &Budget, link: &Link, uri: &str) -> Result<(), Fault> {
-    let (wanted, limit) = (budget.used(Pool::Record) + watch_bytes(uri) + SUBSCRIBER_BYTES, budget.limit(Pool::Record));
-    let is_modest = || link.watches.values().map(|watch| watch.charge.bytes()).sum::<usize>() < limit / 16;
-    if wanted <= limit / 2 || (wanted <= limit / 16 * 11 && is_modest()) { Ok(()) } else { Err(Fault::out_of_memory()) }
+    let bytes = watch_bytes(uri) + SUBSCRIBER_BYTES;
+    let taken = || link.watches.values().map(|watch| watch.charge.bytes()).sum::<usize>();
+    let has_room = budget.fits(bytes, Share::UNRATIONED)
+        || (budget.fits(bytes, Share::SUBSCRIPTIONS) && taken() < budget.share(Share::ONE_USER));
+    if has_room { Ok(()) } else { Err(Fault::out_of_memory()) }
 }
 
 fn resource_filter(uri: &str) -> String {

@@ -13,6 +13,10 @@ use crate::limits;
 use crate::mcp::incoming::Method;
 use crate::rpc::fault::Fault;
 
+fn process_failed(cause: &str) -> Fault {
+    Fault::failed(format!("MCP server process failed: {cause}"))
+}
+
 impl Hub {
     /// Stops expecting the server's reply. Returns the id that it was expected under.
     pub(super) fn abandon_upstream(&mut self, id: CallId) -> Option<(LinkId, u64)> {
@@ -198,7 +202,7 @@ impl Hub {
     pub fn fail_link(&mut self, id: LinkId, reason: &str) {
         let Some(link) = self.links.get(id).filter(|link| !matches!(link.state, LinkState::Stopping)) else { return };
         log::warn!("Stopping server {}: {reason}", link.config.name);
-        let (fault, owner) = (Fault::failed(format!("MCP server process failed: {reason}")), link.owner);
+        let (fault, owner) = (process_failed(reason), link.owner);
         if let (Owner::Session(session), false) = (owner, link.config.is_remote()) {
             self.exit_if_stdio(session, 1);
             return self.end_session(session, &fault);
@@ -239,7 +243,7 @@ impl Hub {
         let (owner, state) = (link.owner, std::mem::replace(&mut link.state, LinkState::Resting));
         self.needs_admission |= !self.queued_links.is_empty();
         self.timers.clear(&mut link.timer);
-        let mut fault = Fault::failed(format!("MCP server process failed: {}", ending.description));
+        let mut fault = process_failed(&ending.description);
         let has_proved_itself = link.has_served || link.started + limits::STABLE_CHILD <= self.now;
         let is_failed_start = match state {
             LinkState::Stopping if owner == Owner::Nobody => return self.remove_link(id),
@@ -290,7 +294,7 @@ impl Hub {
             return self.arm_link(id, due);
         }
         for session in link.sessions.clone() {
-            self.end_session(session, &Fault::failed(format!("MCP server process failed: {}", ending.description)));
+            self.end_session(session, &process_failed(&ending.description));
         }
         self.stop_link(id);
     }

@@ -11,7 +11,7 @@ use crate::config::model::Config;
 use crate::front::Front;
 use crate::front::http::Http;
 use crate::hub::ports::ConnId;
-use crate::limits;
+use crate::limits::{self, Share};
 use std::io::ErrorKind;
 
 /// Kept for the log, the poll, files in /proc and a starting child's ends of its pipes.
@@ -32,9 +32,11 @@ impl Listener {
     pub fn new(config: &Config, budget: &Budget, file_limit: usize) -> Self {
         let for_children = config.limits.children.saturating_mul(4).min(file_limit / 2);
         let by_files = file_limit.saturating_sub(for_children + SPARE_DESCRIPTORS).max(1);
-        let (quarters, conn_bytes) =
-            if config.http.tls.is_some() { (3, Conn::BYTES + limits::TLS_BYTES) } else { (2, Conn::BYTES) };
-        let by_memory = budget.limit(Pool::Record) / 4 * quarters / conn_bytes;
+        let (share, conn_bytes) = match config.http.tls {
+            Some(_) => (Share::TLS_CONNECTIONS, Conn::BYTES + limits::TLS_BYTES),
+            None => (Share::CONNECTIONS, Conn::BYTES),
+        };
+        let by_memory = budget.share(share) / conn_bytes;
         let max_connections = config.limits.connections.unwrap_or(by_files).min(by_memory);
         Self {
             is_ready: false,
@@ -99,12 +101,11 @@ impl<O: Os> Reactor<O> {
 
     /// Idle connections are the cheapest records to lose, so they go well before a session has to.
     pub(super) fn trim_idle_conns(&mut self) {
-        let limit = self.budget.limit(Pool::Record);
         let is_crowded = |reactor: &Self| {
-            reactor.budget.used(Pool::Record) > limit / 8 * 5
-                && reactor.conns.len() * reactor.listener.conn_bytes > limit / 4
+            !reactor.budget.fits(0, Share::UNCROWDED)
+                && reactor.conns.len() * reactor.listener.conn_bytes > reactor.budget.share(Share::TRIMMED_CONNECTIONS)
         };
-        if is_crowded(self) && self.listener.trimmed_at + limits::HEAD_DELAY <= self.hub.now {
+        if is_crowded(self) && self.listener.trimmed_at + limits::TRIM_INTERVAL <= self.hub.now {
             self.listener.trimmed_at = self.hub.now;
             for _ in 0..limits::ACCEPTS_A_TURN {
                 if !is_crowded(self) || !self.evict_idle_conn() {

@@ -39,6 +39,15 @@ impl Child {
     }
 }
 
+/// Reads until this many bytes have come, or a read brings none.
+fn drain(mut bytes: usize, mut read: impl FnMut() -> usize) {
+    while bytes > 0
+        && let count @ 1.. = read()
+    {
+        bytes = bytes.saturating_sub(count);
+    }
+}
+
 impl<O: Os> Reactor<O> {
     pub(super) fn start_back(&mut self, link: LinkId, server: &Rc<ServerConfig>, variables: &Variables) {
         let launch = match &server.source {
@@ -261,19 +270,11 @@ impl<O: Os> Reactor<O> {
         let Some(child) = self.children.get_mut(id) else { return };
         (child.duplex.is_readable, child.duplex.has_hung_up, child.has_stderr_input) = (true, true, true);
         let stdout = child.duplex.input.filter(|_| child.stage == Stage::Running);
-        let [mut stdout, mut stderr] =
+        let [stdout, stderr] =
             [stdout, child.stderr_pipe].map(|pipe| pipe.map_or(0, |pipe| self.os.unread_bytes(pipe)));
         let mut scratch = std::mem::take(&mut self.scratch);
-        while stderr > 0 {
-            stderr = Some(self.read_stderr(id, &mut scratch))
-                .filter(|&count| count > 0)
-                .map_or(0, |count| stderr.saturating_sub(count));
-        }
-        while stdout > 0 {
-            stdout = Some(self.read_stdout(id, &mut scratch, false))
-                .filter(|&count| count > 0)
-                .map_or(0, |count| stdout.saturating_sub(count));
-        }
+        drain(stderr, || self.read_stderr(id, &mut scratch));
+        drain(stdout, || self.read_stdout(id, &mut scratch, false));
         self.scratch = scratch;
         if self.children.get(id).is_some_and(|child| child.duplex.starved_since.is_none()) {
             self.feed_from_child(id, b"\n");

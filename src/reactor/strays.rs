@@ -112,9 +112,12 @@ impl<O: Os> Reactor<O> {
             {
                 continue;
             }
-            // Each gets a moment to act on TERM, however late it is found.
             let mut stray = Stray { origin, timer: Timer::default() };
-            self.timers.set(&mut stray.timer, Alarm::Stray(pid), origin.kill_at.max(self.hub.now + limits::HEAD_DELAY));
+            self.timers.set(
+                &mut stray.timer,
+                Alarm::Stray(pid),
+                origin.kill_at.max(self.hub.now + limits::STRAY_GRACE),
+            );
             self.strays.by_pid.insert(pid, stray);
             self.strays.killed += 1;
             [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|signal| self.signal_stray(pid, signal));

@@ -30,6 +30,7 @@ pub struct Job {
     /// Where a redirect has sent it.
     target: Option<String>,
     headers: String,
+    is_modern_request: bool,
     body: Option<Message>,
     /// Which of the remote's sessions it was sent in.
     epoch: u32,
@@ -50,6 +51,7 @@ impl Job {
             kind,
             target: None,
             headers,
+            is_modern_request: false,
             body,
             epoch: 0,
             not_before: Time::ZERO,
@@ -129,10 +131,11 @@ impl Remote {
         if post.purpose == Purpose::Notice && self.queue.len() >= 4 * limits::REMOTE_CALLS {
             return log::warn!("Dropping a notification for a remote server that is not keeping up");
         }
-        if !post.headers.contains("Mcp-Method") {
+        if !post.is_modern_request {
             self.version_line.clone_from(&post.headers);
         }
-        self.queue.push_back(Job::new(Kind::Post(post.purpose), post.headers, Some(message)));
+        let job = Job::new(Kind::Post(post.purpose), post.headers, Some(message));
+        self.queue.push_back(Job { is_modern_request: post.is_modern_request, ..job });
     }
 
     fn forget_session(&mut self) {

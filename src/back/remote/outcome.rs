@@ -100,9 +100,7 @@ impl Remote {
     fn give_up_or_resume(&mut self, hub: &mut Hub, mut job: Job, failure: &Failure) {
         let is_current = job.epoch == self.epoch && !self.is_stopping;
         // A modern stream cannot be resumed, and an oversized event would only come again.
-        let can_resume = job.response.events.last_id.is_some()
-            && !job.headers.contains("Mcp-Method")
-            && !failure.description.contains("--maxMessage");
+        let can_resume = job.response.events.last_id.is_some() && !job.is_modern_request && !job.response.is_oversized;
         let is_stream = job.response.head.as_ref().is_none_or(|head| head.is_event_stream || head.status >= 500);
         // A stream that moved on, or stayed open for a while, was closed by a server that works.
         let has_worked = job.response.events.last_id != job.resumed_after
@@ -111,7 +109,7 @@ impl Remote {
         job.resumed_after.clone_from(&job.response.events.last_id);
         let pause = job.response.events.retry.filter(|_| job.failures == 1).unwrap_or(limits::back_off(job.failures));
         (job.not_before, job.target, job.redirects, job.has_reread_headers) =
-            (hub.now + pause.max(limits::HEAD_DELAY), None, 0, false);
+            (hub.now + pause.max(limits::REOPEN_DELAY), None, 0, false);
         match (job.kind, job.upstream().filter(|&upstream| hub.is_awaiting(self.link, upstream))) {
             (Kind::Listen, _) if self.transport == Transport::Sse => self.lose_session(hub, Some(failure)),
             (Kind::Listen, _) if is_stream || (self.has_listened && failure.status != Some(405)) => {

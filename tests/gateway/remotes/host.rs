@@ -69,9 +69,7 @@ impl Host {
     #[track_caller]
     pub fn call(&mut self, request: Value) -> Value {
         self.send(&request);
-        let reply = self.receive();
-        assert!(reply["id"] == request["id"] && reply.get("method").is_none(), "expected a reply, got {reply}");
-        reply
+        expect_reply(self.receive(), &request)
     }
 
     #[track_caller]

@@ -157,9 +157,7 @@ impl Client {
     #[track_caller]
     pub fn call(&mut self, request: Value) -> Value {
         self.send(&request);
-        let reply = self.receive();
-        assert!(reply["id"] == request["id"] && reply.get("method").is_none(), "expected a reply, got {reply}");
-        reply
+        super::expect_reply(self.receive(), &request)
     }
 
     /// Makes a round trip to the child, which anything already sent to this client would precede.

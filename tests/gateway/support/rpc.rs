@@ -15,6 +15,12 @@ pub fn parse(text: &str) -> Value {
     }
 }
 
+#[track_caller]
+pub fn expect_reply(message: Value, request: &Value) -> Value {
+    assert!(message["id"] == request["id"] && message.get("method").is_none(), "expected a reply, got {message}");
+    message
+}
+
 pub fn request(id: impl Into<Value>, method: &str, params: Value) -> Value {
     json!({"jsonrpc": "2.0", "id": id.into(), "method": method, "params": params})
 }
