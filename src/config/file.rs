@@ -5,11 +5,15 @@ use super::entry::Entry;
 use super::model::{Policy, ServerConfig};
 use super::read_text;
 use super::variables::Variables;
-use jsonc_parser::ParseOptions;
+use jsonc_parser::errors::ParseError;
+use jsonc_parser::{CollectOptions, ParseOptions, ast};
 use serde_json::{Map, Value};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 const EDITOR_FOLDERS: [&str; 5] = [".vscode", ".cursor", ".gemini", ".roo", ".claude-plugin"];
+/// How the keys begin that people use as comments.
+const COMMENT_MARKS: [char; 3] = ['$', '_', '/'];
 
 pub fn load(
     path: &Path,
@@ -18,12 +22,9 @@ pub fn load(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<ServerConfig>, String> {
     let file = path.display();
-    let options =
-        ParseOptions { allow_missing_commas: false, allow_extended_string_escapes: false, ..ParseOptions::default() };
-    let root: Value =
-        jsonc_parser::parse_to_serde_value(&read_text(path)?, &options).map_err(|error| format!("{file}: {error}"))?;
-    let entries = entries(&root, &mut |warning| warnings.push(format!("{file}: {warning}")))
-        .map_err(|error| format!("{file}: {error}"))?;
+    let mut warn = |warning: String| warnings.push(format!("{file}: {warning}"));
+    let root = parse(&read_text(path)?, &mut warn).map_err(|error| format!("{file}: {error}"))?;
+    let entries = entries(&root, &mut warn).map_err(|error| format!("{file}: {error}"))?;
 
     let absolute = std::path::absolute(path).map_err(|error| format!("{file}: {error}"))?;
     let folder = absolute.parent().unwrap_or(&absolute);
@@ -58,6 +59,26 @@ pub fn load(
     Ok(servers)
 }
 
+fn parse(text: &str, warn: &mut impl FnMut(String)) -> Result<Value, ParseError> {
+    let options =
+        ParseOptions { allow_missing_commas: false, allow_extended_string_escapes: false, ..ParseOptions::default() };
+    let tree = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)?.value;
+    let mut unvisited: Vec<&ast::Object> = tree.iter().filter_map(ast::Value::as_object).collect();
+    while let Some(object) = unvisited.pop() {
+        let mut seen = BTreeSet::new();
+        for property in &object.properties {
+            // The earlier one would vanish unnoticed, be it a pasted server or a list of denied tools.
+            let key = property.name.as_str();
+            if !seen.insert(key) && !key.starts_with(COMMENT_MARKS) {
+                let line = text[..property.range.start].matches('\n').count() + 1;
+                warn(format!("line {line}: \"{key}\" occurs again, and replaces the earlier one"));
+            }
+            unvisited.extend(property.value.as_object());
+        }
+    }
+    Ok(tree.map(Value::from).unwrap_or_default())
+}
+
 fn entries<'a>(root: &'a Value, warn: &mut impl FnMut(String)) -> Result<Vec<(&'a String, &'a Value)>, String> {
     let projects = root["projects"].as_object().into_iter().flat_map(Map::values).map(|project| &project["mcpServers"]);
     let places = [&root["mcpServers"], &root["servers"], &root["mcp"]["servers"], &root["mcp.servers"]]
@@ -80,7 +101,7 @@ fn entries<'a>(root: &'a Value, warn: &mut impl FnMut(String)) -> Result<Vec<(&'
                     warn(format!("server \"{name}\" is defined twice; using the first"))
                 }
                 Some(_) => {}
-                None if name.starts_with(['$', '_', '/']) && !value.is_object() => {}
+                None if name.starts_with(COMMENT_MARKS) && !value.is_object() => {}
                 None => entries.push((name, value)),
             }
         }

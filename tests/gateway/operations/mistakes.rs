@@ -84,6 +84,22 @@ fn a_protection_that_is_not_supported_is_warned_of() {
 }
 
 #[test]
+fn a_repeated_key_is_warned_of_by_line_and_the_last_one_counts() {
+    let text = format!(
+        r#"{{"//": "one", "//": "two", "mcpServers": {{
+            "pasted": {{"command": "absent", "excludeTools": ["run"],
+                "excludeTools": []}},
+            "pasted": {}}}}}"#,
+        fixture_entry()
+    );
+    let mut gateway = serving_text(&text).start();
+    assert_eq!(echoed(&post_to(&gateway, "pasted", echo(1, "last")).reply()), "last");
+    gateway.stop(Signal::TERM);
+    assert_names(&gateway.stderr(), &[r#"line 3: "excludeTools" occurs again"#, r#"line 4: "pasted" occurs again"#]);
+    assert_lacks(&gateway.stderr(), r#""//""#);
+}
+
+#[test]
 fn keys_that_only_a_client_needs_pass_in_silence() {
     let mut gateway =
         serving(json!({"a": entry_with("autoApprove", json!(["echo"])), "b": entry_with("trust", true)})).start();
