@@ -2,6 +2,7 @@
 //! A seed picks the configuration, the traffic and every fault. `SIM_SEED=N cargo test sim::` repeats one.
 
 mod client;
+mod deadlines;
 mod os;
 mod scenario;
 mod server;

@@ -33,7 +33,7 @@ struct Gateway {
 
 pub struct Scenario {
     pub description: String,
-    world: Rc<RefCell<World>>,
+    pub world: Rc<RefCell<World>>,
     /// The second, if there is one, is the first one's remote.
     gateways: Vec<Gateway>,
     clients: Vec<Client>,
@@ -137,6 +137,20 @@ impl Scenario {
         Self { description, world, gateways, clients, is_shared: policy.contains("--shared"), plant }
     }
 
+    /// One gateway with a legacy server, no faults and no clients, for a test to drive.
+    pub fn quiet(flags: &str) -> Self {
+        let world = Rc::new(RefCell::new(World::new(fastrand::Rng::with_seed(0), false, false)));
+        let description = format!("--stdio server --outputTransport all {flags}");
+        let gateways = vec![gateway(&world, 0, &description)];
+        Self { description, world, gateways, clients: Vec::new(), is_shared: false, plant: None }
+    }
+
+    pub fn wait(&mut self, time: Time) {
+        let end = self.world.borrow().now + time;
+        self.run_until(|scenario| scenario.next_due().is_none_or(|due| due > end));
+        self.world.borrow_mut().now = end;
+    }
+
     pub fn run(mut self) {
         self.clients.iter_mut().for_each(|client| client.connect(&mut self.world.borrow_mut()));
         self.run_until(|scenario| scenario.clients.iter().all(Client::is_done));
@@ -146,8 +160,7 @@ impl Scenario {
         for node in 0..self.gateways.len() {
             // Half of the gateways are left until everything has expired, and half are stopped in mid-flight.
             if self.world.borrow_mut().random.bool() {
-                let expiry = self.world.borrow().now + Time::from_secs(200);
-                self.run_until(|scenario| scenario.next_due().is_none_or(|due| due > expiry));
+                self.wait(Time::from_secs(200));
                 self.gateways[node].reactor.assert_no_client_is_left();
             }
             self.world.borrow_mut().nodes[node].signals.push_back(libc::SIGTERM);

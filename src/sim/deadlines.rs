@@ -1,0 +1,122 @@
+//! The deadlines that are too long to wait for on a real clock. Each is checked from both sides.
+
+use super::scenario::Scenario;
+use super::wire::{Arrival, Framing, Wire, render};
+use crate::base::Time;
+use crate::mcp::{meta, version::MODERN};
+use serde_json::{Value, json};
+
+const SECOND: Time = Time::from_secs(1);
+
+fn send(scenario: &Scenario, method: &str, headers: &str, body: &str) -> Wire {
+    let mut wire = Wire::new(scenario.world.borrow_mut().connect(0).unwrap(), Framing::Http);
+    let head = format!(
+        "{method} /mcp HTTP/1.1\r\nHost: sim\r\nAccept: application/json, text/event-stream\r\n{headers}\
+         Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
+    wire.sending.push((head + body).as_bytes());
+    while !wire.sending.is_empty() {
+        wire.sending.flush(&mut scenario.world.borrow_mut(), wire.end);
+    }
+    wire
+}
+
+fn post(scenario: &Scenario, headers: &str, method: &str, params: Value) -> Wire {
+    send(scenario, "POST", headers, &render(&json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})))
+}
+
+fn initialize(scenario: &Scenario) -> Wire {
+    let info = json!({"name": "sim", "version": "1"});
+    post(scenario, "", "initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": info}))
+}
+
+fn echo(scenario: &Scenario, mark: &str, reply_bytes: usize) -> Wire {
+    let arguments = json!({"kind": "Echo", "mark": mark, "reply_bytes": reply_bytes});
+    post(scenario, "", "tools/call", json!({"name": "work", "arguments": arguments}))
+}
+
+/// Everything that can be read while the clock stands still.
+fn read(scenario: &mut Scenario, wire: &mut Wire) -> Vec<Arrival> {
+    let mut arrivals = Vec::new();
+    loop {
+        arrivals.extend(wire.receive(&mut scenario.world.borrow_mut()));
+        scenario.wait(Time::ZERO);
+        if scenario.world.borrow().unread_bytes(wire.end) == 0 {
+            return arrivals;
+        }
+    }
+}
+
+fn status(arrivals: &[Arrival]) -> Option<u16> {
+    arrivals.iter().find_map(|it| if let Arrival::Head { status, .. } = it { Some(*status) } else { None })
+}
+
+fn has_result(arrivals: &[Arrival]) -> bool {
+    arrivals.iter().any(|it| matches!(it, Arrival::Message(message) if message["result"].is_object()))
+}
+
+fn has_ended(arrivals: &[Arrival]) -> bool {
+    matches!(arrivals.last(), Some(Arrival::End { .. }))
+}
+
+#[test]
+fn an_idle_connection_stays_for_620_seconds() {
+    let mut scenario = Scenario::quiet("");
+    let mut wire = echo(&scenario, "a", 0);
+    scenario.wait(SECOND);
+    assert!(has_result(&read(&mut scenario, &mut wire)));
+    scenario.wait(618 * SECOND);
+    assert!(!has_ended(&read(&mut scenario, &mut wire)));
+    scenario.wait(2 * SECOND);
+    assert!(has_ended(&read(&mut scenario, &mut wire)));
+}
+
+#[test]
+fn a_client_that_reads_nothing_is_dropped_after_60_seconds() {
+    for (pause, is_served) in [(59, true), (61, false)] {
+        let mut scenario = Scenario::quiet("");
+        let mut wire = echo(&scenario, "a", 100_000);
+        scenario.wait(pause * SECOND);
+        assert_eq!(has_result(&read(&mut scenario, &mut wire)), is_served, "after {pause} s");
+    }
+}
+
+/// The holder has the only child. A newcomer waits 20 s for its turn, and is then refused.
+fn assert_evicted_after_5_minutes(scenario: &mut Scenario, holder: &mut Wire) -> Vec<Arrival> {
+    scenario.wait(275 * SECOND);
+    let mut early = initialize(scenario);
+    scenario.wait(21 * SECOND);
+    assert_eq!(status(&read(scenario, &mut early)), Some(503));
+    let held = read(scenario, holder);
+    assert_eq!((status(&held), has_ended(&held)), (Some(200), false));
+
+    let mut late = initialize(scenario);
+    scenario.wait(6 * SECOND);
+    assert!(has_result(&read(scenario, &mut late)));
+    let last = read(scenario, holder);
+    assert!(has_ended(&last));
+    last
+}
+
+#[test]
+fn a_session_that_only_holds_a_stream_makes_room_after_5_minutes() {
+    let mut scenario = Scenario::quiet("--stateful --maxChildren 1");
+    let mut hello = initialize(&scenario);
+    scenario.wait(SECOND);
+    let Some(Arrival::Head { session: Some(id), .. }) = read(&mut scenario, &mut hello).into_iter().next() else {
+        panic!("no session")
+    };
+    let mut stream = send(&scenario, "GET", &format!("Mcp-Session-Id: {id}\r\n"), "");
+    assert_evicted_after_5_minutes(&mut scenario, &mut stream);
+}
+
+#[test]
+fn a_listen_that_holds_a_child_gets_its_result_after_5_minutes() {
+    let mut scenario = Scenario::quiet("--stateful --maxChildren 1");
+    let headers = format!("MCP-Protocol-Version: {MODERN}\r\nMcp-Method: subscriptions/listen\r\n");
+    let meta = json!({meta::VERSION: MODERN, meta::CAPABILITIES: {}});
+    let params = json!({"notifications": {"toolsListChanged": true}, "_meta": meta});
+    let mut listen = post(&scenario, &headers, "subscriptions/listen", params);
+    assert!(has_result(&assert_evicted_after_5_minutes(&mut scenario, &mut listen)));
+}
