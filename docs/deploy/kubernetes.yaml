@@ -32,8 +32,6 @@ spec:
       labels:
         app: tidegate
     spec:
-      # Otherwise the Service sets TIDEGATE_PORT=tcp://..., which tidegate would read as --port.
-      enableServiceLinks: false
       automountServiceAccountToken: false
       # More than --drainTimeout and --killTimeout together.
       terminationGracePeriodSeconds: 30

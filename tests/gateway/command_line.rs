@@ -105,6 +105,19 @@ fn variables_stand_in_for_flags_and_flags_beat_them() {
 }
 
 #[test]
+fn the_variables_that_kubernetes_sets_for_a_service_named_tidegate_are_not_flags() {
+    let mut gateway = Setup::bare()
+        .command("{fixture}")
+        .flags("--check")
+        .variable("TIDEGATE_PORT", "tcp://127.0.0.1:8000")
+        .variable("TIDEGATE_PORT_8000_TCP", "tcp://127.0.0.1:8000")
+        .variable("TIDEGATE_SERVICE_HOST", "127.0.0.1")
+        .variable("TIDEGATE_SERVICE_PORT", "8000")
+        .spawn();
+    assert_eq!(gateway.wait_for_exit().code(), Some(0), "{}", gateway.stderr());
+}
+
+#[test]
 fn a_plain_command_runs_without_a_shell() {
     let setup = Setup::stateless("").command(r#"GREETING='a b' exec {fixture} "two words" '$HOME' it\'s"#);
     let (gateway, seen) = described(setup, &["GREETING"]);
