@@ -1,11 +1,16 @@
 # shellcheck shell=bash
 # Sourced after common.sh: puts Node 22 or later on PATH, and installs the npm packages of tests/interop.
 
-node_is_recent() {
-    has node && [ "$(node -p 'parseInt(process.versions.node)')" -ge 22 ]
+has_node() {
+    has node && [ "$(node -p 'parseInt(process.versions.node)')" -ge "$1" ]
 }
 
-if ! node_is_recent; then
+if ! has_node 22; then
+    # conda-forge's build takes three times as long to start, and the tests start thousands of servers.
+    if has_node 20; then
+        SERVER_NODE=$(command -v node)
+        export SERVER_NODE
+    fi
     [ -x "${tools:?}/node/bin/node" ] || conda_install "$tools/node" nodejs=22
     PATH=$tools/node/bin:$PATH
 fi

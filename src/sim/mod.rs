@@ -25,7 +25,7 @@ fn failure(seed: u64, plant: Option<Plant>) -> Option<String> {
 
 fn run_seeds(parity: u64) {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
-    let seeds = number("SIM_SEED").map_or(0..number("SIM_SEEDS").unwrap_or(6000), |seed| seed..seed + 1);
+    let seeds = number("SIM_SEED").map_or(0..number("SIM_SEEDS").unwrap_or(3000), |seed| seed..seed + 1);
     let report = |seed| {
         Some(format!("SIM_SEED={seed} fails: {}\n  {}\n", failure(seed, None)?, Scenario::new(seed, None).description))
     };

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { requiredScenarios, runSuite } from './conformance/suite.mjs';
 import { startGateway, STATEFUL, STATELESS, stdio } from './support/gateway.mjs';
-import { interop } from './support/paths.mjs';
+import { interop, serverNode } from './support/paths.mjs';
 import { test } from './support/test.mjs';
 
 // It demands a particular key in `inputRequests`, and a legacy server's request has nowhere to carry one.
@@ -18,7 +18,7 @@ const PAIRS = [
 ];
 
 async function score(scope, modeFlags, { era, version, required, flags = [], failing = [] }) {
-  const fixture = [process.execPath, join(interop, 'conformance/fixture/main.mjs'), '--era', era];
+  const fixture = [serverNode, join(interop, 'conformance/fixture/main.mjs'), '--era', era];
   const gateway = await startGateway(scope, [...stdio(fixture), ...modeFlags, ...flags]);
   const suite = await runSuite(scope, [
     'server',

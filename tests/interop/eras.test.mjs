@@ -15,11 +15,11 @@ import {
 } from './support/clients.mjs';
 import { checkCallsAndQuestions, checkElicitation, checkPythonClient, everything } from './support/everything.mjs';
 import { startGateway, STATEFUL, STATELESS, stdio, untilChildless } from './support/gateway.mjs';
-import { interop, python } from './support/paths.mjs';
+import { interop, python, serverNode } from './support/paths.mjs';
 import { outputOf } from './support/process.mjs';
 import { test } from './support/test.mjs';
 
-const modernOnly = [process.execPath, join(interop, 'peers/modern-server.mjs')];
+const modernOnly = [serverNode, join(interop, 'peers/modern-server.mjs')];
 
 const checkGreeting = async (client) => assert.equal(await callText(client, 'greet'), 'Hello, Ada');
 

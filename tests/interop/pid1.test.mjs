@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { copyFileSync, mkdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { postToolCall, STATELESS, untilChildless } from './support/gateway.mjs';
-import { staticBuild, tidegate } from './support/paths.mjs';
+import { tidegate } from './support/paths.mjs';
 import { descendants, startListener } from './support/process.mjs';
 import { test, times } from './support/test.mjs';
 
@@ -12,7 +12,7 @@ async function startAsPid1(scope, flags) {
   const root = scope.temporaryDirectory();
   mkdirSync(join(root, 'proc'));
   copyFileSync(tidegate, join(root, 'tidegate'));
-  copyFileSync(staticBuild('examples/bench-echo'), join(root, 'server'));
+  copyFileSync(tidegate, join(root, 'server'));
 
   const asRoot = process.getuid() === 0 ? [] : ['--map-root-user'];
   const unshare = await startListener(scope, 'the gateway', [
@@ -27,16 +27,16 @@ async function startAsPid1(scope, flags) {
   return { pid, origin: unshare.origin, exited: unshare.exited };
 }
 
-for (const { server, flags, argument } of [
-  { server: 'a static server', flags: ['--stdio', '/server'], argument: 'message' },
-  { server: 'the demo', flags: ['--demo'], argument: 'text' },
+for (const { server, flags } of [
+  { server: 'a static server', flags: ['--stdio', '/server --demo-server'] },
+  { server: 'the demo', flags: ['--demo'] },
 ]) {
   test(`PID 1 serves 200 calls to ${server}, reaps every child, and exits 0 on TERM`, async (scope) => {
     const gateway = await startAsPid1(scope, flags);
     await times(4, async (worker) => {
       for (let call = 0; call < 50; call++) {
         const text = `call ${call} of worker ${worker}`;
-        const reply = await (await postToolCall(gateway.origin, 'echo', { [argument]: text })).json();
+        const reply = await (await postToolCall(gateway.origin, 'echo', { text })).json();
         assert(reply.result?.content[0].text.includes(text), JSON.stringify(reply));
       }
     });

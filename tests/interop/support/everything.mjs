@@ -3,16 +3,16 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { callText } from './clients.mjs';
-import { interop, mcpPackage, python } from './paths.mjs';
+import { interop, mcpPackage, python, serverNode } from './paths.mjs';
 import { outputOf, startListener } from './process.mjs';
 
 const entry = mcpPackage('server-everything/dist/index.js');
 
-export const everything = [process.execPath, entry, 'stdio'];
+export const everything = [serverNode, entry, 'stdio'];
 
 /** Starts it in its own `streamableHttp` or `sse` mode. */
 export function startRemoteEverything(scope, transport, port = 0) {
-  const argv = [process.execPath, '--import', join(interop, 'peers/listen-on-loopback.mjs'), entry, transport];
+  const argv = [serverNode, '--import', join(interop, 'peers/listen-on-loopback.mjs'), entry, transport];
   return startListener(scope, 'the remote', argv, { env: { PORT: String(port) } });
 }
 

@@ -8,9 +8,11 @@ import { createServer } from 'node:net';
 import { interop } from './paths.mjs';
 import { eventually } from './test.mjs';
 
-/** The caller's environment, less the variables that would configure tidegate or divert loopback traffic. */
+/** The caller's environment, less what would configure tidegate, divert loopback traffic or slow Node's start. */
 export const environment = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) => !/^(TIDEGATE_|NODE_TEST_|SSL_CERT_|\w+_PROXY$)/i.test(name)),
+  Object.entries(process.env).filter(
+    ([name]) => !/^(TIDEGATE_|NODE_TEST_|NODE_EXTRA_CA|SSL_CERT_|\w+_PROXY$)/i.test(name),
+  ),
 );
 
 export function start(scope, name, [program, ...args], { env, stdin = 'ignore' } = {}) {
