@@ -7,6 +7,7 @@ mod base;
 mod codec;
 mod config;
 mod demo;
+mod fetch;
 mod front;
 mod hub;
 mod limits;

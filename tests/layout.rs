@@ -3,8 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&[&str]; 9] =
-    [&["limits"], &["sys"], &["base"], &["codec"], &["rpc"], &["mcp"], &["config"], &["hub"], &["front", "back"]];
+const LAYERS: [&[&str]; 10] = [
+    &["limits"],
+    &["sys"],
+    &["base"],
+    &["codec"],
+    &["rpc"],
+    &["mcp"],
+    &["config"],
+    &["fetch"],
+    &["hub"],
+    &["front", "back"],
+];
 
 fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

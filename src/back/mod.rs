@@ -2,4 +2,3 @@
 
 pub mod child;
 pub mod remote;
-pub mod response;

@@ -1,6 +1,5 @@
 //! What must hold of each parser for any bytes at all. The seeded tests and the fuzz targets share these.
 
-use crate::back::response::{Part, Response};
 use crate::base::budget::{Budget, Pool};
 use crate::base::inbox::Inbox;
 use crate::base::outbox::{self, Outbox};
@@ -10,6 +9,7 @@ use crate::codec::lines::{Line, Lines};
 use crate::codec::sse::EventReader;
 use crate::codec::websocket::{Decoder, Packet};
 use crate::codec::{http_head, websocket};
+use crate::fetch::response::{Part, Response};
 use crate::limits::MIN_MEMORY;
 use crate::mcp::incoming::Incoming;
 use crate::mcp::names::{EventId, SessionName};

@@ -1,9 +1,9 @@
 //! The bytes that simulated peers send and receive.
 
 use super::world::{End, World};
-use crate::back::response::{Part, Response};
 use crate::base::budget::{Budget, Pool};
 use crate::base::inbox::Inbox;
+use crate::fetch::response::{Part, Response};
 use crate::limits::MAX_MEMORY;
 use serde_json::Value;
 use std::io::ErrorKind;

@@ -3,11 +3,11 @@
 
 mod outcome;
 
-use super::response::Response;
 use crate::base::Time;
 use crate::base::message::Message;
 use crate::base::outbox::Outbox;
 use crate::config::remote::{RemoteConfig, Transport};
+use crate::fetch::response::Response;
 use crate::hub::Hub;
 use crate::hub::ports::{LinkId, Post, Purpose};
 use crate::limits;

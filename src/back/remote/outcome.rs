@@ -1,11 +1,11 @@
 //! What a remote's responses mean. A request is sent again only when the server has said that it did not run it.
 
 use super::{Job, Kind, Remote};
-use crate::back::response::Response;
 use crate::base::Time;
 use crate::base::text::{Frame, clip};
 use crate::codec::sse::Event;
 use crate::config::remote::Transport;
+use crate::fetch::response::Response;
 use crate::hub::Hub;
 use crate::hub::ports::{Failure, Purpose};
 use crate::limits;

@@ -2,8 +2,8 @@
 #![no_main]
 #![allow(dead_code, unused_imports, unused_macros)]
 
-#[path = "../../../src/back"]
-mod back {
+#[path = "../../../src/fetch"]
+mod fetch {
     pub mod response;
 }
 #[path = "../../../src/base/mod.rs"]
@@ -12,7 +12,7 @@ mod base;
 mod checks;
 #[path = "../../../src/codec/mod.rs"]
 mod codec;
-#[path = "../../../src/limits.rs"]
+#[path = "../../../src/limits/mod.rs"]
 mod limits;
 #[path = "../../../src/mcp/mod.rs"]
 mod mcp;

@@ -1,5 +1,11 @@
 //! Every bound and default. docs/limits.md says what happens at each.
 
+mod children;
+mod remotes;
+
+pub use children::*;
+pub use remotes::*;
+
 use std::time::Duration;
 
 pub const KIB: usize = 1024;
@@ -16,7 +22,6 @@ pub const SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 pub const QUESTION_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
-pub const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 pub const STDIO_DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -81,9 +86,6 @@ pub const TASK_TOKENS: usize = 64;
 pub const PARKED_MESSAGES: usize = 32;
 pub const INPUT_ROUNDS: u32 = 32;
 pub const FAILED_STARTS: u32 = 5;
-pub const REMOTE_CALLS: usize = 256;
-pub const REDIRECTS: u8 = 5;
-pub const RESUME_ATTEMPTS: u32 = 5;
 
 // Work in one turn of the loop.
 pub const READS_A_TURN: usize = 4;
@@ -107,15 +109,7 @@ pub const BRIEF_STALL: Duration = Duration::from_millis(250);
 /// A reply that comes sooner than this leaves in one write with its head.
 pub const HEAD_DELAY: Duration = Duration::from_millis(20);
 pub const TRIM_INTERVAL: Duration = Duration::from_millis(20);
-/// The least that a stray gets to act on TERM, however late it is found.
-pub const STRAY_GRACE: Duration = Duration::from_millis(20);
-/// The least pause before a stream is opened again, whatever `retry` the server names.
-pub const REOPEN_DELAY: Duration = Duration::from_millis(20);
 pub const RECHECK: Duration = Duration::from_millis(100);
-pub const TERM_DELAY: Duration = Duration::from_millis(500);
-pub const OVERSIZED_LINE: Duration = Duration::from_secs(3);
-pub const CHILD_PROBE: Duration = Duration::from_secs(1);
-pub const REMOTE_PROBE: Duration = Duration::from_secs(5);
 pub const TRIAL_TIMEOUT: Duration = Duration::from_secs(120);
 pub const GATHER_QUESTIONS: Duration = Duration::from_millis(5);
 pub const SPARE_DELAY: Duration = Duration::from_millis(50);
@@ -124,16 +118,9 @@ pub const MEASUREMENT_AGE: Duration = Duration::from_millis(250);
 pub const CHILD_YOUTH: Duration = Duration::from_secs(5);
 /// How long a first child may keep others waiting to see what it needs.
 pub const GAUGING: Duration = Duration::from_secs(15);
-pub const STABLE_CHILD: Duration = Duration::from_secs(10);
 pub const REPLAY_AGE: Duration = Duration::from_secs(30);
 pub const EVICT_UNATTACHED: Duration = Duration::from_secs(5);
 pub const EVICT_STREAMING: Duration = Duration::from_secs(5 * 60);
-pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
-pub const LOOKUP_AGE: Duration = Duration::from_secs(30);
-pub const IDLE_UPSTREAM: Duration = Duration::from_secs(30);
-pub const STEADY_STREAM: Duration = Duration::from_secs(1);
-pub const FAREWELL: Duration = Duration::from_secs(2);
 
 /// The wait before trying again, doubling from 100 ms to 25.6 s.
 pub fn back_off(failures: u32) -> Duration {
