@@ -47,13 +47,16 @@ fn main() -> ExitCode {
 
 /// Sets `format` as soon as that is known, for the sake of an error.
 fn run(format: &mut Format) -> Result<u8, String> {
+    let parent = std::os::unix::process::parent_id();
     let arguments: Result<Vec<String>, _> = std::env::args_os().skip(1).map(|word| word.into_string()).collect();
     let arguments = arguments.map_err(|_| "an argument is not UTF-8")?;
     if arguments == [DEMO_SERVER] {
         demo::run();
         return Ok(0);
     }
+    sys::secrecy::wipe_arguments(&cli::secret_parts(&arguments));
     let settings = Settings::parse(arguments, std::env::vars_os().collect())?;
+    sys::secrecy::wipe_variables(cli::VARIABLE_PREFIX);
     let version = settings.is_on("version")?.then(|| format!("{}\n", env!("CARGO_PKG_VERSION")));
     if let Some(page) = settings.is_on("help")?.then(cli::help).or(version) {
         io::stdout().write_all(page.as_bytes()).ok();
@@ -68,8 +71,11 @@ fn run(format: &mut Format) -> Result<u8, String> {
     let needs_stdout = config.output == Output::Stdio || config.check;
     logging::init(level, *format, if needs_stdout { Sink::Stderr } else { Sink::Stdout });
     config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    report_unserved(&config, *format);
+    let fails_check = config.check && !config.unserved.is_empty();
     let is_silent = level == log::LevelFilter::Off && !config.check;
-    match serve(Rc::new(config))? {
+    match serve(Rc::new(config), parent)? {
+        0 if fails_check => Ok(1),
         code @ 1.. if is_silent => {
             logging::write_now(
                 log::Level::Error,
@@ -82,13 +88,25 @@ fn run(format: &mut Format) -> Result<u8, String> {
     }
 }
 
-fn serve(config: Rc<Config>) -> Result<u8, String> {
-    let os = Linux::new().map_err(|error| format!("cannot set up the event loop: {error}"))?;
+fn report_unserved(config: &Config, format: Format) {
+    for entry in &config.unserved {
+        if config.check {
+            let reason = entry.reason.replace(char::is_control, " ");
+            Sink::Stdout.push(format!("{}: failed, {reason}\n", entry.name.escape_debug()).as_bytes());
+        } else {
+            logging::write_now(log::Level::Error, &entry.to_string(), format);
+        }
+    }
+}
+
+fn serve(config: Rc<Config>, parent: u32) -> Result<u8, String> {
+    let mut os = Linux::new(&config).map_err(|error| format!("cannot set up the event loop: {error}"))?;
     if config.exit_with_parent {
-        sys::process::terminate_with_parent();
+        os.exit_with(parent);
     }
     let file_limit = os.file_limit();
     let mut reactor = Reactor::new(os, config.clone(), file_limit, Box::new(random_secret))?;
+    config::stop_waiting_for_files();
     match config.output {
         _ if config.check => {}
         Output::Stdio => {

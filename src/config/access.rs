@@ -44,6 +44,12 @@ impl Access {
             header_to_env: settings.names("headerToEnv")?.iter().flatten().map(mapping).collect::<Result<_, _>>()?,
         })
     }
+
+    /// Whether `text` is a token, a list with one, or a header with one.
+    pub(super) fn has_token_in(&self, text: &str) -> bool {
+        let mut words = text.split([' ', ',', '\n']).chain([text.trim()]);
+        !self.tokens.is_empty() && words.any(|word| self.tokens.contains(&digest(word.as_bytes())))
+    }
 }
 
 fn tokens(settings: &Settings) -> Result<Vec<TokenDigest>, String> {

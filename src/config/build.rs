@@ -2,10 +2,11 @@
 
 use super::access::Access;
 use super::cli::Settings;
-use super::command::{self, Launch};
+use super::command::{self, Inheritance, Launch};
+use super::file::Servers;
 use super::model::{Config, Http, Limits, Output, Policy, ServerConfig, Source};
 use super::remote::{self, RemoteConfig, Transport};
-use super::{cgroup, file, units};
+use super::{cgroup, file, protections, units};
 use crate::base::logging::Format;
 use crate::limits;
 use crate::mcp::tools::ToolFilter;
@@ -37,7 +38,8 @@ impl Config {
         let mut warnings = settings.warnings.clone();
         let mut headers = remote::parse_header_flags(settings.list("header").unwrap_or_default(), &mut warnings)?;
         let (is_from_file, is_demo) = (settings.text("config").is_some(), settings.is_on("demo")?);
-        let servers = servers(&settings, &mut headers, &mut warnings)?;
+        let access = Access::new(&settings, &mut warnings)?;
+        let Servers { served: servers, unserved, text } = servers(&settings, &access, &mut headers, &mut warnings)?;
         let is_bridge = !is_from_file && servers.iter().all(ServerConfig::is_remote);
         let output = output(&settings, is_from_file, is_bridge)?;
         if !is_bridge && settings.text("oauth2Bearer").is_some_and(|token| !token.is_empty()) {
@@ -49,11 +51,13 @@ impl Config {
         if output == Output::Stdio && settings.list("authToken").or(settings.list("authTokenFile")).is_some() {
             warnings.push("--authToken is for listening, and is not sent to a remote; use --oauth2Bearer".into());
         }
-        let access = Access::new(&settings, &mut warnings)?;
+        let is_port_open = output != Output::Stdio && access.tokens.is_empty();
+        protections::check_variables(&settings, &text, is_port_open, &mut warnings)?;
         let ca_files =
             [settings.text("caFile"), settings.variable("SSL_CERT_FILE").filter(|path| Path::new(path).exists())];
         Ok(Self {
             servers: servers.into_iter().map(Rc::new).collect(),
+            unserved,
             is_from_file,
             is_demo,
             output,
@@ -64,6 +68,7 @@ impl Config {
             restart: settings.switch("restart")?.unwrap_or(true),
             keep_daemons: settings.is_on("keepDaemons")?,
             exit_with_parent: settings.is_on("exitWithParent")?,
+            debuggable: settings.is_on("debuggable")?,
             check: settings.is_on("check")?,
             warnings,
             settings,
@@ -74,21 +79,24 @@ impl Config {
 /// A remote takes the `--header` values for itself.
 fn servers(
     settings: &Settings,
+    access: &Access,
     headers: &mut remote::Headers,
     warnings: &mut Vec<String>,
-) -> Result<Vec<ServerConfig>, String> {
+) -> Result<Servers, String> {
     let policy = policy(settings)?;
     let given =
         ["stdio", "streamableHttp", "sse", "config"].into_iter().filter_map(|name| Some((name, settings.text(name)?)));
     let given: Vec<(&str, &str)> = given.chain(settings.is_on("demo")?.then_some(("demo", ""))).collect();
     if !given.is_empty() && !settings.argv.is_empty() {
+        settings.argv.iter().try_for_each(|word| protections::check_ignored_word(word))?;
         warnings.push(format!("Ignoring the words after --, since --{} names the server", given[0].0));
     }
-    let launch = |words: command::Words| Launch::new(words, &settings.environment, None).map(Source::Command);
+    let inheritance = Inheritance::new(&settings.environment, access, warnings);
+    let launch = |words: command::Words| Launch::new(words, &inheritance.environment, None).map(Source::Command);
     let source = match given[..] {
         [] if !settings.argv.is_empty() => launch(settings.argv.clone().into())?,
         [] => return Err("name a server with --stdio, --streamableHttp, --sse, --config or --demo; see --help".into()),
-        [("config", path)] => return file::load(Path::new(path), settings, &policy, warnings),
+        [("config", path)] => return file::load(Path::new(path), settings, &policy, &inheritance, warnings),
         [("stdio", line)] => launch(command::split(line))?,
         [("demo", _)] => {
             let program =
@@ -106,7 +114,7 @@ fn servers(
         }
         [(first, _), (second, _), ..] => return Err(format!("--{first} and --{second} each name a server; give one")),
     };
-    Ok(vec![ServerConfig { name: "default".into(), source, policy }])
+    Ok(Servers { served: vec![ServerConfig { name: "default".into(), source, policy }], ..Servers::default() })
 }
 
 fn output(settings: &Settings, is_from_file: bool, is_bridge: bool) -> Result<Output, String> {

@@ -1,16 +1,19 @@
 //! Reads flags by supergateway's rules, which no argument parser has: lists swallow words, switches take an
-//! optional value, the last of a repeated flag wins, and unknown flags are ignored.
+//! optional value, the last of a repeated flag wins, and most unknown flags are ignored.
 
 use super::flags::{self, Flag, Takes};
+use super::protections::{self, squash};
 use super::units;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Write;
+use std::ops::Range;
 use std::time::Duration;
 
 pub const VARIABLE_PREFIX: &str = "TIDEGATE_";
 /// supergateway keeps the default when one of these has no value.
 const VALUE_IS_OPTIONAL: [&str; 4] = ["port", "baseUrl", "sessionTimeout", "oauth2Bearer"];
+const SECRET_FLAGS: [&str; 3] = ["authToken", "oauth2Bearer", "header"];
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -20,6 +23,8 @@ pub struct Settings {
     /// The words after `--`.
     pub argv: Vec<String>,
     pub environment: Environment,
+    /// The names that have the prefix and stand for no flag.
+    pub unknown_variables: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -29,7 +34,7 @@ fn find(name: &str) -> Option<&'static Flag> {
 
 /// The flag that `name` was probably meant to be.
 fn near_miss(name: &str) -> Option<&'static Flag> {
-    let name = name.replace(['-', '_'], "").to_lowercase();
+    let name = squash(name);
     let distances = flags::all().map(|flag| (strsim::osa_distance(&name, &flag.name.to_lowercase()), flag));
     distances
         .filter(|(distance, flag)| *distance <= 1 + usize::from(flag.name.len() >= 8))
@@ -45,6 +50,30 @@ fn variable_name(flag: &Flag) -> String {
     format!("{VARIABLE_PREFIX}{}", flag.kebab_name().replace('-', "_").to_uppercase())
 }
 
+/// Where the arguments hold secrets: the number of each such argument, and the bytes of it.
+pub fn secret_parts(arguments: &[String]) -> Vec<(usize, Range<usize>)> {
+    let (mut parts, mut flag) = (Vec::new(), "");
+    for (number, word) in arguments.iter().take_while(|word| *word != "--").enumerate() {
+        let mut start = 0;
+        if is_flag(word) {
+            let spelling = protections::flag_name(word);
+            flag = find(spelling.trim_start_matches('-')).map_or("", |flag| flag.name);
+            start = word.len().min(spelling.len() + 1);
+        }
+        if matches!(flag, "streamableHttp" | "sse") {
+            // Credentials may be before the host, or anywhere in the path and the query.
+            start += word[start..].find("://").map_or(0, |at| at + "://".len());
+            if !word.contains('@') {
+                start += word[start..].find(['/', '?']).map_or(word.len() - start, |at| at + 1);
+            }
+        } else if !SECRET_FLAGS.contains(&flag) {
+            continue;
+        }
+        parts.push((number, start..word.len()));
+    }
+    parts
+}
+
 impl Settings {
     pub fn parse(arguments: Vec<String>, environment: Environment) -> Result<Self, String> {
         let mut settings = Self { environment, ..Self::default() };
@@ -56,6 +85,7 @@ impl Settings {
                 let following = std::iter::from_fn(|| words.next_if(|word| !is_flag(word))).collect();
                 settings.take_flag(if word == "-h" { "--help" } else { &word }, following)?;
             } else {
+                protections::check_ignored_word(&word)?;
                 settings.warnings.push("Ignoring a word that follows no flag".into());
             }
         }
@@ -73,9 +103,11 @@ impl Settings {
             return Ok(());
         }
         let Some(flag) = find(name) else {
+            let spelling = protections::flag_name(spelling);
             if let Some(meant) = near_miss(name.strip_prefix("no-").unwrap_or(name)) {
                 return Err(format!("unknown flag {spelling}; did you mean --{}?", meant.name));
             }
+            protections::check_ignored_word(spelling)?;
             self.warnings.push(format!("Ignoring the unknown flag {spelling}"));
             return Ok(());
         };
@@ -83,6 +115,8 @@ impl Settings {
         values.splice(..0, attached.map(str::to_owned));
         match flag.takes {
             Takes::Many(_) => {
+                let mut pasted = values.iter().filter(|word| word.starts_with(['–', '—']));
+                pasted.try_for_each(|word| protections::check_ignored_word(word))?;
                 self.values.entry(flag.name).or_default().extend(values);
                 return Ok(());
             }
@@ -92,6 +126,7 @@ impl Settings {
             Takes::Nothing | Takes::One(_) => {}
         }
         if values.len() > 1 {
+            values[1..].iter().try_for_each(|word| protections::check_ignored_word(word))?;
             self.warnings.push(format!("Ignoring extra words after --{}; quote a value that has spaces", flag.name));
         }
         values.truncate(1);
@@ -104,7 +139,10 @@ impl Settings {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             let Some(rest) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
             // Images often set TIDEGATE_VERSION for purposes of their own.
-            let Some(flag) = near_miss(rest).filter(|flag| !matches!(flag.name, "help" | "version")) else { continue };
+            let Some(flag) = near_miss(rest).filter(|flag| !matches!(flag.name, "help" | "version")) else {
+                self.unknown_variables.push(name.into_owned());
+                continue;
+            };
             if variable_name(flag) != name {
                 return Err(format!("unknown variable {name}; did you mean {}?", variable_name(flag)));
             }
@@ -170,6 +208,12 @@ impl Settings {
 
     pub fn positive(&self, name: &str) -> Result<Option<usize>, String> {
         self.parsed(name, "a whole number above 0", |text| units::count(text).filter(|&count| count > 0))
+    }
+
+    /// Whether a launcher has put `text` into the value of some flag.
+    pub fn has_in_a_value(&self, text: &str) -> bool {
+        // A word such as "true" would be found by chance.
+        units::switch(text).is_none() && self.values.values().flatten().any(|value| value.contains(text))
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {

@@ -1,5 +1,6 @@
 //! How a child is run: directly where a command is plain words, and by the shell only where it needs one.
 
+use super::access::Access;
 use super::cli::{Environment, VARIABLE_PREFIX};
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -29,6 +30,33 @@ pub struct Launch {
     pub directory: Option<CString>,
 }
 
+/// What children get of the gateway's environment: all but its own variables, and any that holds one of its tokens.
+pub struct Inheritance<'a> {
+    pub environment: Environment,
+    access: &'a Access,
+}
+
+impl<'a> Inheritance<'a> {
+    pub fn new(own: &Environment, access: &'a Access, warnings: &mut Vec<String>) -> Self {
+        let mut inheritance = Self { environment: Environment::new(), access };
+        for (name, value) in own {
+            let text = name.to_string_lossy();
+            if !text.starts_with(VARIABLE_PREFIX) && inheritance.admits(&text, value.to_str(), warnings) {
+                inheritance.environment.insert(name.clone(), value.clone());
+            }
+        }
+        inheritance
+    }
+
+    pub fn admits(&self, name: &str, value: Option<&str>, warnings: &mut Vec<String>) -> bool {
+        let holds_token = value.is_some_and(|value| self.access.has_token_in(value));
+        if holds_token {
+            warnings.push(format!("{name} holds a token of the gateway, so children do not get it"));
+        }
+        !holds_token
+    }
+}
+
 pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
@@ -48,6 +76,10 @@ fn has_shell_syntax(line: &str) -> bool {
         }
     }
     false
+}
+
+pub fn needs_shell(line: &str) -> bool {
+    split(line).argv == [SHELL, "-c", line]
 }
 
 pub fn split(line: &str) -> Words {
@@ -74,7 +106,6 @@ impl Launch {
             return Err("the server's command is empty".into());
         }
         let mut environment = inherited.clone();
-        environment.retain(|name, _| !name.as_bytes().starts_with(VARIABLE_PREFIX.as_bytes()));
         for (name, value) in words.variables {
             match value {
                 Some(value) => environment.insert(name.into(), value.into()),

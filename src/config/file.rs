@@ -1,110 +1,82 @@
-//! Finds the servers in the configuration file of any of the common MCP clients.
+//! Reads a servers file.
 
-use super::cli::Settings;
+use super::command::Inheritance;
+use super::dialect::{self, Dialect};
 use super::entry::Entry;
-use super::model::{Policy, ServerConfig};
-use super::read_text;
+use super::model::{Policy, ServerConfig, Unserved};
+use super::problem::{Problem, Scope};
 use super::variables::Variables;
-use jsonc_parser::errors::ParseError;
-use jsonc_parser::{CollectOptions, ParseOptions, ast};
-use serde_json::{Map, Value};
-use std::collections::BTreeSet;
+use super::{cli::Settings, read_text, syntax};
 use std::path::Path;
 
-const EDITOR_FOLDERS: [&str; 5] = [".vscode", ".cursor", ".gemini", ".roo", ".claude-plugin"];
-/// How the keys begin that people use as comments.
-const COMMENT_MARKS: [char; 3] = ['$', '_', '/'];
+const UNSUPPORTED_PROTECTIONS: [&str; 6] = [
+    "/mcpProxy/options/authTokens",
+    "/mcpProxy/options/toolFilter",
+    "/mcp/allowed",
+    "/mcp/excluded",
+    "/excludeTools",
+    "/sandbox",
+];
+const OPENCODE_PROTECTIONS: [&str; 2] = ["/tools", "/permission"];
+
+#[derive(Default)]
+pub struct Servers {
+    pub served: Vec<ServerConfig>,
+    pub unserved: Vec<Unserved>,
+    /// The file as it was written, if there is one.
+    pub text: String,
+}
 
 pub fn load(
     path: &Path,
     settings: &Settings,
     policy: &Policy,
+    inheritance: &Inheritance,
     warnings: &mut Vec<String>,
-) -> Result<Vec<ServerConfig>, String> {
-    let file = path.display();
-    let mut warn = |warning: String| warnings.push(format!("{file}: {warning}"));
-    let root = parse(&read_text(path)?, &mut warn).map_err(|error| format!("{file}: {error}"))?;
-    let entries = entries(&root, &mut warn).map_err(|error| format!("{file}: {error}"))?;
+) -> Result<Servers, String> {
+    let (file, mut own_warnings) = (path.display(), Vec::new());
+    let servers = read(path, read_text(path)?, settings, policy, inheritance, &mut own_warnings);
+    warnings.extend(own_warnings.iter().map(|warning| format!("{file}: {warning}")));
+    servers.map_err(|error| format!("{file}: {error}"))
+}
 
-    let absolute = std::path::absolute(path).map_err(|error| format!("{file}: {error}"))?;
+fn read(
+    path: &Path,
+    text: String,
+    settings: &Settings,
+    policy: &Policy,
+    inheritance: &Inheritance,
+    warnings: &mut Vec<String>,
+) -> Result<Servers, String> {
+    let root = syntax::parse(path, &text, warnings)?;
+    let entries = dialect::entries(&root, warnings)?;
+    let absolute = std::path::absolute(path).map_err(|error| error.to_string())?;
     let folder = absolute.parent().unwrap_or(&absolute);
-    let is_gemini = folder.ends_with(".gemini")
-        || entries.iter().any(|(_, entry)| entry.get("httpUrl").or(entry.get("trust")).is_some());
-    let project = folder.parent().filter(|_| EDITOR_FOLDERS.iter().any(|name| folder.ends_with(name)));
-    let workspace = project.unwrap_or(folder).to_owned();
-    let variables = Variables { settings, workspace, inputs: &root["inputs"], expands_bare_names: is_gemini };
-    for key in [
-        "/mcpProxy/options/authTokens",
-        "/mcpProxy/options/toolFilter",
-        "/mcp/allowed",
-        "/mcp/excluded",
-        "/excludeTools",
-        "/sandbox",
-    ] {
-        if root.pointer(key).is_some() {
-            warnings
-                .push(format!("{file}: {} is not supported, and protects nothing here", key[1..].replace('/', ".")));
-        }
+    let (workspace, dialect) = (dialect::workspace(folder), Dialect::of(folder, &root, &entries));
+    let variables = Variables { settings, folder, workspace, inputs: &root["inputs"], dialect };
+
+    let of_dialect: &[&str] = if dialect == Dialect::Opencode { &OPENCODE_PROTECTIONS } else { &[] };
+    for key in UNSUPPORTED_PROTECTIONS.iter().chain(of_dialect).filter(|key| root.pointer(key).is_some()) {
+        warnings.push(format!("{} is not supported, and protects nothing here", key[1..].replace('/', ".")));
     }
 
-    let mut servers = Vec::new();
+    let mut servers = Servers { text, ..Servers::default() };
     for (name, value) in entries {
-        let mut entry = Entry { name, value, variables: &variables, warnings: Vec::new() };
-        servers.extend(entry.read(policy).map_err(|error| format!("{file}: server \"{name}\": {error}"))?);
-        warnings.extend(entry.warnings.iter().map(|warning| format!("{file}: server \"{name}\": {warning}")));
+        let mut entry = Entry::new(name, value, &variables, inheritance);
+        match entry.read(policy) {
+            Ok(server) => servers.served.extend(server),
+            Err(Problem { scope: Scope::Entry, text }) => {
+                servers.unserved.push(Unserved { name: name.into(), reason: text })
+            }
+            Err(Problem { scope: Scope::File, text }) => return Err(format!("server \"{name}\": {text}")),
+        }
+        warnings.extend(entry.warnings.iter().map(|warning| format!("server \"{name}\": {warning}")));
     }
-    if servers.is_empty() {
-        warnings.push(format!("{file}: no server is enabled"));
+    if servers.served.is_empty() {
+        if !servers.unserved.is_empty() {
+            return Err(servers.unserved.iter().map(Unserved::to_string).collect::<Vec<_>>().join("; "));
+        }
+        warnings.push("no server is enabled".into());
     }
     Ok(servers)
-}
-
-fn parse(text: &str, warn: &mut impl FnMut(String)) -> Result<Value, ParseError> {
-    let options =
-        ParseOptions { allow_missing_commas: false, allow_extended_string_escapes: false, ..ParseOptions::default() };
-    let tree = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)?.value;
-    let mut unvisited: Vec<&ast::Object> = tree.iter().filter_map(ast::Value::as_object).collect();
-    while let Some(object) = unvisited.pop() {
-        let mut seen = BTreeSet::new();
-        for property in &object.properties {
-            // The earlier one would vanish unnoticed, be it a pasted server or a list of denied tools.
-            let key = property.name.as_str();
-            if !seen.insert(key) && !key.starts_with(COMMENT_MARKS) {
-                let line = text[..property.range.start].matches('\n').count() + 1;
-                warn(format!("line {line}: \"{key}\" occurs again, and replaces the earlier one"));
-            }
-            unvisited.extend(property.value.as_object());
-        }
-    }
-    Ok(tree.map(Value::from).unwrap_or_default())
-}
-
-fn entries<'a>(root: &'a Value, warn: &mut impl FnMut(String)) -> Result<Vec<(&'a String, &'a Value)>, String> {
-    let projects = root["projects"].as_object().into_iter().flat_map(Map::values).map(|project| &project["mcpServers"]);
-    let places = [&root["mcpServers"], &root["servers"], &root["mcp"]["servers"], &root["mcp.servers"]]
-        .into_iter()
-        .chain(projects);
-    let mut maps: Vec<&Value> = places.filter(|map| !map.is_null()).collect();
-    // A plugin's file is the map itself.
-    let is_entry = |value: &Value| value.get("command").or(value.get("url")).is_some();
-    if maps.is_empty() && root.as_object().is_some_and(|map| map.values().any(is_entry)) {
-        maps.push(root);
-    }
-    if maps.is_empty() {
-        return Err("there is no \"mcpServers\" or \"servers\" object in it".into());
-    }
-    let mut entries: Vec<(&String, &Value)> = Vec::new();
-    for map in maps {
-        for (name, value) in map.as_object().ok_or("the servers must be an object, with a name for each")? {
-            match entries.iter().find(|(earlier, _)| *earlier == name) {
-                Some((_, earlier)) if *earlier != value => {
-                    warn(format!("server \"{name}\" is defined twice; using the first"))
-                }
-                Some(_) => {}
-                None if name.starts_with(COMMENT_MARKS) && !value.is_object() => {}
-                None => entries.push((name, value)),
-            }
-        }
-    }
-    Ok(entries)
 }

@@ -138,6 +138,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
                 "Time that open calls get at shutdown [2s; 10s at the end of a bridge's stdin]",
             ),
             switch("exitWithParent", "Shut down when the process that started the gateway ends"),
+            switch("debuggable", "Let the same user, and so children, trace the gateway and read its memory"),
             switch("check", "Start each server once, report on it, and exit"),
             switch("help", "Print this help"),
             switch("version", "Print the version"),

@@ -59,6 +59,18 @@ impl ServerConfig {
     }
 }
 
+/// An entry of the servers file that is off, although the file does not say so.
+pub struct Unserved {
+    pub name: String,
+    pub reason: String,
+}
+
+impl std::fmt::Display for Unserved {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "server \"{}\" cannot be served: {}", self.name, self.reason)
+    }
+}
+
 pub struct Limits {
     pub memory: usize,
     pub message: usize,
@@ -94,6 +106,7 @@ pub struct Http {
 
 pub struct Config {
     pub servers: Vec<Rc<ServerConfig>>,
+    pub unserved: Vec<Unserved>,
     /// Servers from a file are routed by name, and start on first use.
     pub is_from_file: bool,
     pub is_demo: bool,
@@ -106,6 +119,7 @@ pub struct Config {
     pub restart: bool,
     pub keep_daemons: bool,
     pub exit_with_parent: bool,
+    pub debuggable: bool,
     pub check: bool,
     pub warnings: Vec<String>,
     /// What this was built from, for a reload.

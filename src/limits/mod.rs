@@ -1,9 +1,11 @@
 //! Every bound and default. docs/limits.md says what happens at each.
 
 mod children;
+mod files;
 mod remotes;
 
 pub use children::*;
+pub use files::*;
 pub use remotes::*;
 
 use std::time::Duration;

@@ -16,6 +16,8 @@ use std::io::ErrorKind;
 
 /// Kept for the log, the poll, files in /proc and a starting child's ends of its pipes.
 const SPARE_DESCRIPTORS: usize = 24;
+/// Three pipes, a pidfd, and the two ends of its tether.
+const CHILD_DESCRIPTORS: usize = 6;
 
 pub(super) struct Listener {
     /// It stays ready while it is paused, because no new event comes for a connection that already waits.
@@ -30,7 +32,7 @@ pub(super) struct Listener {
 
 impl Listener {
     pub fn new(config: &Config, budget: &Budget, file_limit: usize) -> Self {
-        let for_children = config.limits.children.saturating_mul(4).min(file_limit / 2);
+        let for_children = config.limits.children.saturating_mul(CHILD_DESCRIPTORS).min(file_limit / 2);
         let by_files = file_limit.saturating_sub(for_children + SPARE_DESCRIPTORS).max(1);
         let (share, conn_bytes) = match config.http.tls {
             Some(_) => (Share::TLS_CONNECTIONS, Conn::BYTES + limits::TLS_BYTES),

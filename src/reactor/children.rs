@@ -84,8 +84,8 @@ impl<O: Os> Reactor<O> {
                 ) =>
             {
                 log::warn!("Server {} cannot be started for now: {error}", server.name);
-                // A child takes six descriptors while it starts.
-                for _ in 0..if error.raw_os_error() == Some(libc::EMFILE) { 6 } else { 0 } {
+                // A child takes eight descriptors while it starts.
+                for _ in 0..if error.raw_os_error() == Some(libc::EMFILE) { 8 } else { 0 } {
                     self.evict_idle_conn();
                 }
                 self.hub.handle_start_deferred(link);

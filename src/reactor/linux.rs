@@ -1,17 +1,20 @@
 //! The real system, on one mio poll.
 
-use super::os::{Event, Handle, Os, Role, Spawned, Token};
+use super::os::{Event, Handle, Os, PARENT_ENDED, Role, Spawned, Token};
 use crate::base::Time;
 use crate::base::logging::Sink;
 use crate::config::command::{Launch, SHELL};
+use crate::config::model::Config;
 use crate::sys::procfs::{self, Ancestry};
 use crate::sys::signals::Signals;
 use crate::sys::stdio::Inherited;
-use crate::sys::{lookup, process, socket, spawn};
+use crate::sys::tether::Tether;
+use crate::sys::{lookup, process, secrecy, signals, socket, spawn};
 use mio::net::{TcpListener, TcpStream};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 use slab::Slab;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::io::{self, IoSlice, Read, Write};
@@ -19,6 +22,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::parent_id;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Instant, SystemTime};
@@ -61,10 +65,18 @@ pub struct Linux {
     log_sinks: Vec<(Sink, Inherited)>,
     file_limit: libc::rlimit,
     has_procfs: bool,
+    ignores_hangup: bool,
+    /// The process that the gateway exits with.
+    parent: Option<u32>,
+    oom_score: Option<File>,
+    /// By the pid of each child.
+    tethers: BTreeMap<i32, Tether>,
 }
 
 impl Linux {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(config: &Config) -> io::Result<Self> {
+        // With a servers file HUP only reloads, which is wanted under nohup too.
+        let ignores_hangup = signals::is_hangup_ignored() && (config.check || !config.is_from_file);
         let mut linux = Self {
             poll: Poll::new()?,
             events: Events::with_capacity(256),
@@ -75,7 +87,12 @@ impl Linux {
             log_sinks: Vec::new(),
             file_limit: process::raise_file_limit(),
             has_procfs: procfs::is_usable(),
+            ignores_hangup,
+            parent: None,
+            oom_score: spawn::open_oom_score().ok(),
+            tethers: BTreeMap::new(),
         };
+        secrecy::set_dumpable(config.debuggable);
         process::become_subreaper();
         linux.register(linux.signals.0.as_raw_fd(), Token(Role::Processes, 0), Interest::READABLE)?;
         for (sink, stream) in [
@@ -85,6 +102,17 @@ impl Linux {
             linux.log_sinks.push((sink, stream));
         }
         Ok(linux)
+    }
+
+    pub fn exit_with(&mut self, parent: u32) {
+        // A parent in another PID namespace has the number 0 whether it lives or not, so the signal has to be believed.
+        if parent == 0 {
+            return process::signal_when_orphaned(libc::SIGTERM);
+        }
+        self.parent = Some(parent);
+        // This one only makes the loop look, as it must now too: the parent may have ended already.
+        process::signal_when_orphaned(libc::SIGCHLD);
+        process::kill(std::process::id() as i32, libc::SIGCHLD);
     }
 
     pub fn file_limit(&self) -> usize {
@@ -299,7 +327,9 @@ impl Os for Linux {
             directory,
             subreaper,
             file_limit: self.file_limit,
+            oom_score: self.oom_score.as_ref(),
         };
+        let tether = Tether::new()?;
         let child = spawn::spawn(&plan).or_else(|error| match error.raw_os_error() {
             // A script with no #! line, which a shell would run itself.
             Some(libc::ENOEXEC) => {
@@ -309,6 +339,8 @@ impl Os for Linux {
             _ => Err(explain(error, launch)),
         })?;
         let pid = child.pid;
+        tether.attach(pid);
+        self.tethers.insert(pid, tether);
         self.watch_child(child, slot).inspect_err(|_| process::kill(-pid, libc::SIGKILL))
     }
 
@@ -319,7 +351,12 @@ impl Os for Linux {
     }
 
     fn take_signal(&mut self) -> Option<i32> {
-        self.signals.take()
+        while let Some(signal) = self.signals.take() {
+            if signal != libc::SIGHUP || !self.ignores_hangup {
+                return Some(signal);
+            }
+        }
+        self.parent.take_if(|parent| *parent != parent_id()).map(|_| PARENT_ENDED)
     }
 
     fn kill(&mut self, pid: i32, signal: i32) {
@@ -331,6 +368,7 @@ impl Os for Linux {
     }
 
     fn reap(&mut self, pid: i32) -> ExitStatus {
+        self.tethers.remove(&pid);
         process::reap(pid)
     }
 

@@ -9,6 +9,9 @@ use std::net::SocketAddr;
 use std::process::ExitStatus;
 use std::time::SystemTime;
 
+/// What `take_signal` gives, once, when the process that started the gateway has ended. No signal has this number.
+pub const PARENT_ENDED: i32 = 0;
+
 /// An open socket or pipe.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Handle(pub u32);

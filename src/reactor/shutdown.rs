@@ -1,6 +1,6 @@
 //! Signals, reloading, and the way out: drain, end every record, and exit when no process is left.
 
-use super::os::{Handle, Os};
+use super::os::{Handle, Os, PARENT_ENDED};
 use super::tls::TlsSettings;
 use super::{Alarm, Reactor};
 use crate::base::Time;
@@ -39,6 +39,7 @@ impl<O: Os> Reactor<O> {
                         self.reload().unwrap_or_else(|error| log::error!("The configuration stays as it was: {error}"));
                     }
                 }
+                PARENT_ENDED if !is_running => {}
                 // A second signal does not wait for calls.
                 _ if is_running => self.begin_shutdown(self.hub.config.check.into(), self.drain_timeout()),
                 _ => self.begin_shutdown(0, Time::ZERO),
@@ -52,8 +53,14 @@ impl<O: Os> Reactor<O> {
 
     fn reload(&mut self) -> Result<(), String> {
         let config = Config::new(self.hub.config.settings.clone())?;
+        // A file that is missing for a moment must not end a server's sessions.
+        let is_served = |name: &str| self.hub.config.servers.iter().any(|server| server.name == name);
+        if let Some(entry) = config.unserved.iter().find(|entry| is_served(&entry.name)) {
+            return Err(entry.to_string());
+        }
         self.tls = TlsSettings::new(&config)?;
         config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        config.unserved.iter().for_each(|entry| log::error!("{entry}"));
         log::info!("Reloaded the configuration: {} servers", config.servers.len());
         self.hub.handle_config(Rc::new(config));
         self.obey();

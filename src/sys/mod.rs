@@ -5,10 +5,12 @@ pub mod allocator;
 pub mod lookup;
 pub mod process;
 pub mod procfs;
+pub mod secrecy;
 pub mod signals;
 pub mod socket;
 pub mod spawn;
 pub mod stdio;
+pub mod tether;
 
 use std::io;
 

@@ -33,13 +33,10 @@ pub fn become_subreaper() {
     unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong) };
 }
 
-pub fn terminate_with_parent() {
-    let parent = std::os::unix::process::parent_id();
+/// The signal comes whenever the thread that is the gateway's parent ends, even if its process lives on.
+pub fn signal_when_orphaned(signal: i32) {
     // SAFETY: the call takes no pointers.
-    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM as libc::c_ulong) };
-    if std::os::unix::process::parent_id() != parent {
-        kill(std::process::id() as i32, libc::SIGTERM);
-    }
+    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong) };
 }
 
 /// Raises the limit on open files to its ceiling. Returns the limit as it was, which children get back.

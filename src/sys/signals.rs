@@ -7,6 +7,16 @@ use std::os::fd::FromRawFd;
 
 pub struct Signals(pub File);
 
+/// Whether the launcher, such as nohup, has asked that HUP be ignored. `Signals::block` forgets it.
+pub fn is_hangup_ignored() -> bool {
+    // SAFETY: sigaction fills the zeroed record and changes nothing.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 impl Signals {
     pub fn block() -> io::Result<Self> {
         // SAFETY: the set is initialised before use, no handler is installed, and the new descriptor is ours alone.

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::ptr;
 
 pub struct Plan<'a> {
@@ -17,6 +18,8 @@ pub struct Plan<'a> {
     /// Makes the child adopt its own orphans, so that they reach the gateway only once it has died.
     pub subreaper: bool,
     pub file_limit: libc::rlimit,
+    /// From `open_oom_score`.
+    pub oom_score: Option<&'a File>,
 }
 
 pub struct Spawned {
@@ -32,7 +35,36 @@ struct Handover<'a> {
     envp: Vec<*const c_char>,
     streams: [c_int; 3],
     parent: i32,
+    oom_score: Option<RaisedScore<'a>>,
     errno: c_int,
+}
+
+/// A child should be the first to go when memory runs out. Until its exec it is as undumpable as the gateway, and
+/// cannot open its own score. So it inherits one: the gateway's is raised for the moment of the clone.
+struct RaisedScore<'a> {
+    file: &'a File,
+    earlier: [u8; 8],
+    length: usize,
+}
+
+impl<'a> RaisedScore<'a> {
+    fn raise(file: &'a File) -> io::Result<Self> {
+        let mut earlier = [0; 8];
+        let length = file.read_at(&mut earlier, 0)?;
+        file.write_at(b"1000", 0)?;
+        Ok(Self { file, earlier, length })
+    }
+}
+
+impl Drop for RaisedScore<'_> {
+    fn drop(&mut self) {
+        self.file.write_at(&self.earlier[..self.length], 0).ok();
+    }
+}
+
+/// The gateway's own score, which it can open only while it is dumpable.
+pub fn open_oom_score() -> io::Result<File> {
+    File::options().read(true).write(true).open("/proc/self/oom_score_adj")
 }
 
 #[repr(align(16))]
@@ -72,6 +104,7 @@ pub fn spawn(plan: &Plan) -> io::Result<Spawned> {
         envp: plan.environment.iter().map(|entry| entry.as_ptr()).chain([ptr::null()]).collect(),
         streams: [child_stdin.as_raw_fd(), child_stdout.as_raw_fd(), child_stderr.as_raw_fd()],
         parent: std::process::id() as i32,
+        oom_score: plan.oom_score.and_then(|file| RaisedScore::raise(file).ok()),
         errno: 0,
     };
     let mut stack = Stack(MaybeUninit::uninit());
@@ -93,6 +126,8 @@ extern "C" fn enter_child(handover: *mut c_void) -> c_int {
     unsafe {
         let handover = &mut *handover.cast::<Handover>();
         let plan = handover.plan;
+        // This gives the gateway its own score back.
+        handover.oom_score = None;
         // Its own session gives it a group to signal, and no terminal to be stopped by.
         libc::setsid();
         libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
@@ -105,8 +140,6 @@ extern "C" fn enter_child(handover: *mut c_void) -> c_int {
         for (target, source) in (0..).zip(handover.streams) {
             libc::dup2(source, target);
         }
-        let score = libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
-        libc::write(score, c"1000".as_ptr().cast(), 4);
         libc::setrlimit(libc::RLIMIT_NOFILE, &raw const plan.file_limit);
         // Blocked and ignored signals survive exec.
         libc::signal(libc::SIGPIPE, libc::SIG_DFL);

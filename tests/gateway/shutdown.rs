@@ -6,7 +6,9 @@ use std::io;
 use std::net::TcpStream;
 
 fn ends_every_tree_and_exits_0(signal: Signal) {
-    let mut gateway = Setup::stateful("--killTimeout 600").stubborn().start();
+    // The tests themselves may be running under nohup.
+    let setup = Setup::stateful("--killTimeout 600").launched_by(r#"exec env --default-signal=HUP "$@""#);
+    let mut gateway = setup.stubborn().start();
     let (first, second) = (Session::open(&gateway), Session::open(&gateway));
     assert_eq!([grow_tree(&first), grow_tree(&second)].concat().len(), 6);
     let (_stream, _idle, tree) = (first.listen(), gateway.connect(), gateway.watch_descendants());
@@ -30,13 +32,36 @@ fn hup_ends_every_tree() {
 }
 
 #[test]
-fn kill_takes_the_direct_children() {
+fn kill_takes_every_childs_group() {
     let mut gateway = Setup::stateful("").stubborn().start();
-    let _sessions = (Session::open(&gateway), Session::open(&gateway));
-    let children = gateway.watch_descendants();
-    assert_eq!(children.len(), 2);
+    for session in [Session::open(&gateway), Session::open(&gateway)] {
+        session.call(run(1, "", json!([{"spawn": "plain"}])));
+    }
+    let tree = gateway.watch_descendants();
+    assert_eq!(tree.len(), 4);
     gateway.stop(Signal::KILL);
-    assert_all_end(&children);
+    assert_all_end(&tree);
+}
+
+#[test]
+fn under_nohup_hup_does_not_stop_the_gateway_but_still_reloads() {
+    let nohup = r#"exec nohup "$@""#;
+    let gateway = Setup::stateless("").launched_by(nohup).start();
+    gateway.process.signal(Signal::HUP);
+    (0..2).for_each(|id| assert_eq!(echoed(&gateway.post(echo(id, "alive")).reply()), "alive"));
+    assert_lacks(&gateway.log(), "Shutting down");
+
+    let setup = Setup::new("--config servers.json").without_command().file("servers.json", r#"{"servers": {}}"#);
+    let gateway = setup.launched_by(nohup).start();
+    gateway.process.signal(Signal::HUP);
+    gateway.wait_for_log("Reloaded");
+}
+
+#[test]
+fn the_end_of_the_parents_thread_is_not_the_end_of_the_parent() {
+    let gateway = std::thread::spawn(|| Setup::stateless("--exitWithParent").start()).join().unwrap();
+    let_time_pass(100);
+    assert_eq!(echoed(&gateway.post(echo(1, "alive")).reply()), "alive");
 }
 
 #[test]

@@ -41,9 +41,15 @@ fn assert_sample_is_served(path: &str, expected: &Expected) {
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::create_dir(home.join("bin")).unwrap();
         os::unix::fs::symlink(fixture_path(), home.join("bin/orchard-mcp")).unwrap();
-        fs::write(&file, save(&sample(path))).unwrap();
         // The last form is for JSON alone.
         let save_text = FORMS[index % (FORMS.len() - 1)].1;
+        let text = match path.rsplit_once('.').unwrap().1 {
+            "json" => save(&sample(path)),
+            // YAML forbids tabs.
+            "yaml" => save_text(&sample(path)).replace('\t', "  "),
+            _ => save_text(&sample(path)),
+        };
+        fs::write(&file, text).unwrap();
         fs::write(home.join("orchard.env"), save_text(&sample("orchard.env"))).unwrap();
         fs::write(home.join("weather.key"), save_text(&format!("{WEATHER_KEY}\n"))).unwrap();
 
@@ -96,5 +102,19 @@ samples! {
     windsurf: "windsurf/mcp_config.json", weather: Speaks::Legacy;
     gemini: "gemini/.gemini/settings.json", weather: Speaks::Legacy, hides_run: true;
     sparfenyuk: "sparfenyuk/servers.json";
+    zed: "zed/.zed/settings.json", weather: Speaks::Legacy;
+    zed_early: "zed-early/settings.json";
+    opencode: "opencode/opencode.json", weather: Speaks::Legacy;
     tbxark: "tbxark/config.json", weather: Speaks::Legacy, hides_run: true;
+}
+
+#[cfg(feature = "toml")]
+samples! {
+    codex: "codex/.codex/config.toml", weather: Speaks::Legacy, hides_run: true;
+}
+
+#[cfg(feature = "yaml")]
+samples! {
+    continue_block: "continue/.continue/mcpServers/farm.yaml", weather: Speaks::Legacy;
+    goose: "goose/config.yaml", weather: Speaks::Legacy, hides_run: true;
 }

@@ -37,16 +37,13 @@ fn a_bad_entry_is_named_with_its_key() {
     for (entry, cause) in [
         (json!("npx server"), "object"),
         (json!({"args": []}), "\"command\""),
-        (json!({"command": ["npx", "server"]}), "\"command\""),
+        (json!({"command": {"run": "npx"}}), "\"command\""),
         (json!({"type": "http"}), "\"url\""),
         (json!({"url": "127.0.0.1/mcp"}), "URL"),
         (json!({"url": "http://127.0.0.1/", "headers": {"X-Key": "a\r\nX-Other: b"}}), "X-Key"),
         (entry_with("type", "grpc"), "\"type\""),
         (entry_with("args", "--flag"), "\"args\""),
         (entry_with("env", json!(["A=1"])), "\"env\""),
-        (entry_with("env", json!({"KEY": "${NEVER_SET}"})), "NEVER_SET"),
-        (entry_with("args", json!(["${input:api-key}"])), "TIDEGATE_INPUT_API_KEY"),
-        (entry_with("envFile", "absent.env"), "absent.env"),
         (entry_with("disabled", "perhaps"), "\"disabled\""),
         (entry_with("sessionTimeout", "soon"), "\"sessionTimeout\""),
         (entry_with("excludeTools", "run"), "\"excludeTools\""),
@@ -72,7 +69,8 @@ fn a_protection_that_is_not_supported_is_warned_of() {
         ("oauth", json!({"clientSecret": "secret-word"}), "oauth"),
         ("auth", json!({"CLIENT_SECRET": "secret-word"}), "auth"),
         ("options", json!({"authTokens": ["secret-word"]}), "authTokens"),
-        ("exludeTools", json!(["run"]), "exludeTools"),
+        ("blockedTools", json!(["run"]), "blockedTools"),
+        ("apiKey", json!("secret-word"), "apiKey"),
     ] {
         let gateway = serving(json!({"wary": entry_with(key, value)})).start();
         gateway.wait_for_log(named);

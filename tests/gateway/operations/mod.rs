@@ -5,6 +5,7 @@ mod servers;
 mod check;
 mod dialects;
 mod draining;
+mod entries;
 mod header_variables;
 mod logs;
 mod metrics;
@@ -12,7 +13,9 @@ mod mistakes;
 mod readiness;
 mod reloading;
 mod replicas;
+mod secrets;
 mod servers_file;
+mod special_files;
 #[cfg(feature = "tls")]
 mod tls_listener;
 mod tokens;

@@ -124,6 +124,8 @@ impl Setup {
             command.env_remove(name);
         }
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| File::create(self.path(name)).unwrap());
+        // Without privileges, a test could not otherwise count the gateway's descriptors.
+        command.env("TIDEGATE_DEBUGGABLE", "true");
         command.env("FIXTURE_DIRECTORY", self.directory.path()).envs(self.variables);
         command.stdin(self.stdin).stdout(stdout).stderr(self.stderr.unwrap_or(stderr.into()));
         Gateway::new(command.spawn().expect("the binary starts"), self.directory)

@@ -1,0 +1,120 @@
+//! One server in a servers file, in any client's spelling. A key with a `/` is a path into nested objects.
+
+mod policy;
+mod source;
+
+use super::command::{Inheritance, is_variable_name};
+use super::model::{Policy, ServerConfig};
+use super::problem::Problem;
+use super::units;
+use super::variables::{Pairs, Place, Variables};
+use serde_json::Value;
+
+pub struct Entry<'a> {
+    name: &'a str,
+    value: &'a Value,
+    variables: &'a Variables<'a>,
+    inheritance: &'a Inheritance<'a>,
+    /// The entry's own variables, in a dialect that expands them.
+    locals: Pairs,
+    pub warnings: Vec<String>,
+}
+
+fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        Value::Null | Value::Array(_) | Value::Object(_) => None,
+    }
+}
+
+fn quoted(key: &str) -> String {
+    format!("\"{}\"", key.replace('/', "."))
+}
+
+fn must_be(key: &str, expected: &str) -> Problem {
+    format!("{} must be {expected}", quoted(key)).into()
+}
+
+impl<'a> Entry<'a> {
+    pub fn new(name: &'a str, value: &'a Value, variables: &'a Variables, inheritance: &'a Inheritance) -> Self {
+        Self { name, value, variables, inheritance, locals: Pairs::new(), warnings: Vec::new() }
+    }
+
+    /// `None` is an entry that is switched off, or of a kind that the gateway does not serve.
+    pub fn read(&mut self, defaults: &Policy) -> Result<Option<ServerConfig>, Problem> {
+        if !self.value.is_object() || self.name.is_empty() {
+            return Err("an entry must be an object with a name".into());
+        }
+        if self.switch("disabled")? == Some(true)
+            || self.switch("enabled")?.or(self.switch("options/enabled")?) == Some(false)
+        {
+            return Ok(None);
+        }
+        let policy = self.policy(defaults)?;
+        let Some(source) = self.source()? else { return Ok(None) };
+        self.check_keys()?;
+        Ok(Some(ServerConfig { name: self.name.to_owned(), source, policy }))
+    }
+
+    fn get(&self, key: &str) -> Option<&'a Value> {
+        self.value.pointer(&format!("/{key}")).filter(|value| !value.is_null())
+    }
+
+    /// The first of `keys` that is there and is not blank.
+    fn spelling(&self, keys: &[&'static str]) -> Option<&'static str> {
+        let is_blank = |value: &Value| value.as_str().is_some_and(|text| text.trim().is_empty());
+        keys.iter().copied().find(|key| self.get(key).is_some_and(|value| !is_blank(value)))
+    }
+
+    fn parsed<T>(&self, key: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Problem> {
+        self.get(key)
+            .map(|value| scalar(value).and_then(|text| parse(&text)).ok_or_else(|| must_be(key, expected)))
+            .transpose()
+    }
+
+    fn switch(&self, key: &str) -> Result<Option<bool>, Problem> {
+        self.parsed(key, "true or false", units::switch)
+    }
+
+    fn expand(&mut self, key: &str, text: &str, place: Place) -> Result<String, Problem> {
+        let expanded = self.variables.expand(text, place, &self.locals).map_err(|it| it.within(&quoted(key)))?;
+        // A whole value, or the token of "Bearer $TOKEN".
+        let name = text.strip_prefix("Bearer ").unwrap_or(text).strip_prefix('$');
+        let is_bare_name = name.is_some_and(|name| is_variable_name(name) && name == name.to_uppercase());
+        let is_other_form = matches!(place, Place::Argument) && text.contains("${");
+        if expanded == text && (is_bare_name || is_other_form) {
+            self.warnings
+                .push(format!("{} holds a $ that is passed as it is; write ${{NAME}} for a variable", quoted(key)));
+        }
+        Ok(expanded)
+    }
+
+    fn text(&mut self, key: Option<&str>, place: Place) -> Result<Option<String>, Problem> {
+        let Some((key, value)) = key.and_then(|key| Some((key, self.get(key)?))) else { return Ok(None) };
+        match value.as_str().ok_or_else(|| must_be(key, "a string"))?.trim() {
+            "" => Ok(None),
+            text => self.expand(key, text, place).map(Some),
+        }
+    }
+
+    fn list(&self, key: &str) -> Result<Option<Vec<String>>, Problem> {
+        let strings = |value: &Value| value.as_array()?.iter().map(scalar).collect::<Option<Vec<_>>>();
+        self.get(key).map(|value| strings(value).ok_or_else(|| must_be(key, "an array of strings"))).transpose()
+    }
+
+    fn pairs(&mut self, key: &str, place: Place) -> Result<Pairs, Problem> {
+        let map = self.get(key).map(|value| value.as_object().ok_or_else(|| must_be(key, "an object"))).transpose()?;
+        let mut pairs = Pairs::new();
+        for (name, value) in map.into_iter().flatten() {
+            let key = format!("{key}.{name}");
+            let text = match scalar(value) {
+                Some(text) => Some(self.expand(&key, &text, place)?),
+                None if value.is_null() => None,
+                None => return Err(must_be(&key, "a string")),
+            };
+            pairs.push((name.clone(), text));
+        }
+        Ok(pairs)
+    }
+}

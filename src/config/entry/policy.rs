@@ -1,0 +1,111 @@
+//! How an entry is served: its mode, timeouts and tool filters, and the keys that only seem to set them.
+
+use super::{Entry, must_be};
+use crate::config::dialect::Dialect;
+use crate::config::model::Policy;
+use crate::config::problem::Problem;
+use crate::config::protections::{self, squash};
+use crate::config::units;
+use crate::config::variables::Place;
+use crate::mcp::tools::ToolFilter;
+use std::time::Duration;
+
+const OWN_KEYS: [&str; 7] =
+    ["stateful", "shared", "spares", "declareRoots", "sessionTimeout", "requestTimeout", "questionTimeout"];
+const ALLOW_KEYS: [&str; 3] = ["allowTools", "includeTools", "enabled_tools"];
+const DENY_KEYS: [&str; 4] = ["denyTools", "excludeTools", "disabledTools", "disabled_tools"];
+/// Keys that look like protections, and are either read or of use only to a client.
+const HARMLESS_KEYS: [&str; 7] = [
+    "available_tools",
+    "bearer_token_env_var",
+    "default_tools_approval_mode",
+    "env_keys",
+    "keywords",
+    "tool_timeout_ms",
+    "tool_timeout_sec",
+];
+/// Flags that no entry can set for itself.
+const ACCESS_FLAGS: [&str; 3] = ["authTokenFile", "allowedHosts", "authToken"];
+
+fn near<'k>(key: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
+    known.into_iter().find(|known| strsim::osa_distance(&squash(known), &squash(key)) <= 1)
+}
+
+impl Entry<'_> {
+    pub(super) fn policy(&mut self, defaults: &Policy) -> Result<Policy, Problem> {
+        let time = |key: &str| self.parsed(key, units::A_TIME, units::time);
+        let session_timeout = time("sessionTimeout")?.unwrap_or(defaults.session_timeout);
+        if session_timeout.is_zero() {
+            return Err(must_be("sessionTimeout", "more than 0"));
+        }
+        Ok(Policy {
+            stateful: self.switch("stateful")?.unwrap_or(defaults.stateful),
+            shared: self.switch("shared")?.unwrap_or(defaults.shared),
+            spares: self.parsed("spares", "a whole number", units::count)?.unwrap_or(defaults.spares),
+            declare_roots: self.switch("declareRoots")?.unwrap_or(defaults.declare_roots),
+            session_timeout,
+            request_timeout: time("requestTimeout")?
+                .or(defaults.request_timeout)
+                .filter(|&time| time != Duration::ZERO),
+            question_timeout: time("questionTimeout")?.unwrap_or(defaults.question_timeout),
+            tools: self.tools(defaults.tools.clone())?,
+            ..defaults.clone()
+        })
+    }
+
+    fn tools(&mut self, mut tools: ToolFilter) -> Result<ToolFilter, Problem> {
+        for key in ALLOW_KEYS {
+            self.list(key)?.inspect(|names| tools.allow_only(names));
+        }
+        for key in DENY_KEYS {
+            self.list(key)?.inspect(|names| tools.deny(names));
+        }
+        // To Goose, an empty list means every tool.
+        if let Some(names) = self.list("available_tools")?.filter(|names| !names.is_empty()) {
+            tools.allow_only(&names);
+        }
+        if let Some(names) = self.list("options/toolFilter/list")?.filter(|names| !names.is_empty()) {
+            match self.text(Some("options/toolFilter/mode"), Place::Value)?.map(|mode| mode.to_lowercase()).as_deref() {
+                Some("allow") => tools.allow_only(&names),
+                Some("block") => tools.deny(&names),
+                Some(_) | None => return Err(must_be("options/toolFilter/mode", "allow or block")),
+            }
+        }
+        Ok(tools)
+    }
+
+    /// A key that can only have been meant to protect this server turns it off. One that a client may own is warned of.
+    pub(super) fn check_keys(&mut self) -> Result<(), Problem> {
+        if self.get("timeout").is_some() {
+            self.warnings
+                .push("ignoring \"timeout\", whose unit differs between clients; use \"requestTimeout\"".into());
+        }
+        let filters = || ALLOW_KEYS.into_iter().chain(DENY_KEYS);
+        let keys = self.value.as_object().into_iter().flat_map(|entry| entry.keys().map(String::as_str));
+        for key in keys.chain(["options/authTokens"]) {
+            let is_known = filters().chain(OWN_KEYS).chain(HARMLESS_KEYS).any(|known| known == key)
+                || (key == "apiKey" && self.variables.dialect == Dialect::Continue);
+            if is_known || self.get(key).is_none_or(|value| value == false || value == "false") {
+                continue;
+            }
+            let key = key.replace('/', ".");
+            if let Some(meant) = near(&key, filters()) {
+                return Err(Problem::of_entry(format!("\"{key}\" would hide no tool; did you mean \"{meant}\"?")));
+            }
+            // Beside a URL, a token may be the remote's.
+            if let Some(flag) = near(&key, ACCESS_FLAGS).filter(|_| self.get("command").is_some()) {
+                return Err(Problem::of_entry(format!("\"{key}\" would protect nothing in an entry; use --{flag}")));
+            }
+            if let Some(meant) = near(&key, OWN_KEYS) {
+                self.warnings.push(format!("ignoring \"{key}\"; did you mean \"{meant}\"?"));
+            } else if squash(&key).contains("tool") {
+                self.warnings.push(format!(
+                    "\"{key}\" is not supported, and hides no tool; use \"allowTools\" or \"denyTools\""
+                ));
+            } else if protections::is_suggested_by(&key) || key == "headersHelper" {
+                self.warnings.push(format!("\"{key}\" is not supported, and protects nothing here"));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! Names that the gateway does not know, but that someone may be counting on. Ignoring one would fail open.
+
+use super::cli::{Settings, VARIABLE_PREFIX};
+
+const MARKS: [&str; 30] = [
+    "allowed",
+    "allowhost",
+    "allowip",
+    "allowlist",
+    "auth",
+    "bearer",
+    "bind",
+    "blacklist",
+    "blocklist",
+    "cert",
+    "cors",
+    "credential",
+    "deny",
+    "hostname",
+    "https",
+    "jwt",
+    "key",
+    "listen",
+    "oidc",
+    "origin",
+    "passw",
+    "ratelimit",
+    "readonly",
+    "sandbox",
+    "secret",
+    "ssl",
+    "tls",
+    "token",
+    "tool",
+    "whitelist",
+];
+const HINT: &str = "looks like a protection, and would protect nothing";
+
+/// Without what differs between the spellings of one name.
+pub fn squash(name: &str) -> String {
+    name.replace(['-', '_'], "").to_lowercase()
+}
+
+pub fn is_suggested_by(name: &str) -> bool {
+    let name = squash(name).replace("authors", "");
+    name != "author" && MARKS.iter().any(|mark| name.contains(mark))
+}
+
+/// For a word that is about to be ignored. Its dashes may be those of a word processor.
+pub fn check_ignored_word(word: &str) -> Result<(), String> {
+    let flag = flag_name(word);
+    if flag.starts_with(['-', '–', '—']) && !flag.starts_with("--no-") && is_suggested_by(flag) {
+        return Err(format!("{flag} is not read as a flag of tidegate. It {HINT}; see Access in --help"));
+    }
+    Ok(())
+}
+
+/// Without any value that shares its word, which may be a secret.
+pub fn flag_name(word: &str) -> &str {
+    word.split(['=', ' ', ':']).next().unwrap_or(word)
+}
+
+/// A launcher may keep variables of its own under the prefix, so one is an error only where the port would be open.
+pub fn check_variables(
+    settings: &Settings,
+    servers_file: &str,
+    is_port_open: bool,
+    warnings: &mut Vec<String>,
+) -> Result<(), String> {
+    for name in &settings.unknown_variables {
+        let (rest, value) = (&name[VARIABLE_PREFIX.len()..], settings.variable(name).unwrap_or_default());
+        // Kubernetes sets these for a Service with a name such as tidegate-auth.
+        let is_service_link = rest.contains("SERVICE_HOST") || rest.split('_').any(|word| word == "PORT");
+        let is_used = rest.starts_with("INPUT_") || servers_file.contains(name) || settings.has_in_a_value(value);
+        if !is_suggested_by(rest) || is_service_link || is_used || value.is_empty() {
+            continue;
+        }
+        let complaint = format!("the unknown variable {name} {HINT}; see Access in --help");
+        if is_port_open {
+            return Err(complaint);
+        }
+        warnings.push(complaint);
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Has the kernel kill a child's whole group if the gateway dies, even by KILL. A parent-death signal reaches the
+//! child alone.
+//!
+//! When one end of a pipe closes, the kernel signals the owner of the other, if that end is asynchronous. The
+//! gateway holds both ends and arms both, so the order in which its death closes them does not matter.
+
+use super::spawn;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+
+/// The libc crate lacks it for some targets. It is the same on every architecture that Rust supports.
+const F_SETSIG: i32 = 10;
+
+pub struct Tether([File; 2]);
+
+impl Tether {
+    pub fn new() -> io::Result<Self> {
+        let tether = Self(spawn::pipe()?.into());
+        // A user's pipes share an allowance of pages, and this one never holds a byte.
+        control(&tether.0[0], libc::F_SETPIPE_SZ, 1);
+        Ok(tether)
+    }
+
+    /// The kernel remembers the group and not its number, so a later group of that number is safe.
+    pub fn attach(&self, leader: i32) {
+        for end in &self.0 {
+            control(end, libc::F_SETOWN, -leader);
+            control(end, F_SETSIG, libc::SIGKILL);
+            control(end, libc::F_SETFL, libc::O_ASYNC);
+        }
+    }
+}
+
+impl Drop for Tether {
+    /// A living gateway ends the group itself, and gives it time.
+    fn drop(&mut self) {
+        self.0.iter().for_each(|end| control(end, libc::F_SETFL, 0));
+    }
+}
+
+fn control(end: &File, command: i32, value: i32) {
+    // SAFETY: each of the commands used here takes an integer.
+    unsafe { libc::fcntl(end.as_raw_fd(), command, value) };
+}
