@@ -121,7 +121,7 @@ fn serve(config: Rc<Config>, parent: u32) -> Result<u8, String> {
                     .listen(config.http.host, port)
                     .map_err(|error| format!("cannot listen on port {port} (--port, --host): {error}"))?,
             );
-            let lifeline = reactor.os.open_lifeline();
+            let lifeline = if config::was_stdin_read_as_a_file() { None } else { reactor.os.open_lifeline() };
             reactor.watch_lifeline(lifeline);
         }
     }

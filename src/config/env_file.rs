@@ -126,6 +126,19 @@ mod tests {
     }
 
     #[test]
+    fn no_text_makes_it_or_the_expansion_panic() {
+        let pieces = ["A=", "\n", "\"", "'", "\\", "$", "${", "{", "}", ":-", "env:", "SET", "é", " ", "#", "\u{a0}"];
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut accepted = 0;
+        for _ in 0..5000 {
+            let text: String = (0..random.usize(..12)).map(|_| random.choice(pieces).unwrap()).collect();
+            with_variables(|variables| variables.expand(&text, Place::Argument, &Pairs::new())).ok();
+            accepted += usize::from(with_variables(|variables| parse(&format!("A={text}"), variables)).is_ok());
+        }
+        assert!((1000..5000).contains(&accepted), "{accepted}");
+    }
+
+    #[test]
     fn what_has_no_clear_meaning_is_named_by_its_line() {
         for line in
             ["A secret", "two words=secret", "A=\"secret", "A='se'cret", "=secret", "https://secret", "A=${UNSET}"]

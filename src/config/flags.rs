@@ -39,7 +39,7 @@ pub const EXAMPLES: &str = r#"  Try it:
     tidegate --config mcp.json"#;
 
 pub const NOTES: &str =
-    "Every flag also has a kebab-case spelling (--max-children) and a variable (TIDEGATE_MAX_CHILDREN).
+    "Every setting also has a kebab-case spelling (--max-children) and a variable (TIDEGATE_MAX_CHILDREN).
 A TIME is milliseconds or has a unit (30s, 5m, 1h). A SIZE is bytes or has a unit (16MiB).";
 
 pub const SECTIONS: &[(&str, &[Flag])] = &[

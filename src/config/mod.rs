@@ -20,4 +20,4 @@ mod units;
 mod variables;
 
 use reading::read_lines;
-pub use reading::{read_text, stop_waiting_for_files};
+pub use reading::{read_text, stop_waiting_for_files, was_stdin_read_as_a_file};

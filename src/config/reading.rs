@@ -19,6 +19,12 @@ pub fn stop_waiting_for_files() {
     MAY_WAIT.set(false);
 }
 
+/// If so, its end has come already, and is no request to stop.
+pub fn was_stdin_read_as_a_file() -> bool {
+    let names = ["/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"];
+    READ_ONCE.with_borrow(|texts| names.iter().any(|name| texts.contains_key(Path::new(name))))
+}
+
 /// Without the byte order mark and the carriage returns that some editors add.
 pub fn read_text(path: &Path) -> Result<String, String> {
     let text = read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
@@ -36,13 +42,15 @@ fn read(path: &Path) -> io::Result<String> {
     if let Some(fd) = inherited_descriptor(path) {
         crate::sys::secrecy::keep_from_children(fd);
     }
-    if fs::metadata(path)?.is_file() {
+    let metadata = fs::metadata(path);
+    if metadata.as_ref().is_ok_and(fs::Metadata::is_file) {
         // The flag matters only if a pipe has just taken the file's place.
         return read_whole(File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?);
     }
     if let Some(text) = READ_ONCE.with_borrow(|texts| texts.get(path).cloned()) {
         return Ok(text);
     }
+    metadata?;
     if !MAY_WAIT.get() {
         return Err(io::Error::other("it is not a regular file, and a pipe or device is read only at start"));
     }

@@ -13,8 +13,25 @@ use std::path::Path;
 /// How the keys begin that people use as comments.
 pub const COMMENT_MARKS: [char; 3] = ['$', '_', '/'];
 
-/// JSON is read under any name. The other syntaxes are known by the file's extension.
+/// What pasting from a web page or a word processor leaves behind, and is hard to see.
+const PASTED: [(&str, &str); 4] = [
+    ("```", "a Markdown fence"),
+    ("\u{a0}", "a no-break space"),
+    ("\u{200b}", "a zero-width space"),
+    ("“", "a curly quote"),
+];
+
 pub fn parse(path: &Path, text: &str, warnings: &mut Vec<String>) -> Result<Value, String> {
+    parse_by_name(path, text, warnings).map_err(|error| {
+        match PASTED.iter().find_map(|(mark, name)| Some((text.find(mark)?, name))) {
+            Some((offset, name)) => format!("{error} (line {} has {name})", line_at(text, offset)),
+            None => error,
+        }
+    })
+}
+
+/// JSON is read under any name. The other syntaxes are known by the file's extension.
+fn parse_by_name(path: &Path, text: &str, warnings: &mut Vec<String>) -> Result<Value, String> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     match (json::parse(text, warnings), extension.as_str()) {
         (Ok(object @ Value::Object(_)), _) => Ok(object),
@@ -76,6 +93,18 @@ mod tests {
         {
             let error = parsed(name, text).unwrap_err();
             assert!(error.contains("line 2") && !error.contains("secret"), "{error}");
+        }
+    }
+
+    #[test]
+    fn an_error_points_out_what_was_pasted() {
+        for (name, text, cause) in [
+            ("a.json", "```json\n{}\n```", "line 1 has a Markdown fence"),
+            ("a.json", "{\n“a”: 1}", "line 2 has a curly quote"),
+            ("a.toml", "a\u{a0}= 1", "no-break space"),
+            ("a.yaml", "a:\n  b: 1\n\u{a0} denyTools: [run]", "line 3 has a no-break space"),
+        ] {
+            assert!(parsed(name, text).unwrap_err().contains(cause), "{text}");
         }
     }
 

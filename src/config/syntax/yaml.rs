@@ -108,6 +108,10 @@ impl Reader<'_> {
             let Value::String(key) = key else {
                 return Err(self.error("a key must be text; quote a value that starts with {"));
             };
+            // YAML takes it for part of the key, which would then belong to another map and mean nothing.
+            if key.starts_with('\u{a0}') {
+                return Err(self.error("indent with plain spaces"));
+            }
             warn_if_repeated(&map, &key, || self.line, self.warnings);
             match self.node(depth)?.unwrap_or_default() {
                 Value::Array(several) if key == MERGE_KEY => bases.extend(several),

@@ -37,6 +37,14 @@ fn a_header_file_may_be_a_pipe() {
 }
 
 #[test]
+fn the_end_of_a_stdin_that_gave_the_token_is_no_request_to_stop() {
+    let gateway = Setup::stateless("--authTokenFile /dev/stdin").launched_by(r#"echo word | "$@""#).start();
+    for id in 0..2 {
+        assert_eq!(echoed(&gateway.post(echo(id, "alive")).header("X-API-Key", "word").reply()), "alive");
+    }
+}
+
+#[test]
 fn a_pipe_that_takes_a_files_place_is_refused() {
     let gateway = serving(json!({"a": fixture_entry()})).start();
     fs::remove_file(gateway.path(FILE)).unwrap();
