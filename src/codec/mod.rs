@@ -3,6 +3,7 @@
 
 pub mod body;
 pub mod http_head;
+pub mod inflate;
 pub mod lines;
 pub mod sse;
 pub mod websocket;

@@ -59,6 +59,15 @@ impl EventReader {
         Ok(None)
     }
 
+    /// The stream has ended. Some servers leave out the blank line after their last message, so an unfinished
+    /// event counts if its data ends as a JSON-RPC message does.
+    pub fn finish(&mut self, inbox: &mut Inbox) -> Option<Event> {
+        let looks_whole = matches!(inbox.trim_ascii_end().last(), Some(b'}' | b']'));
+        let event = if looks_whole { self.decode(inbox, &mut &b"\n\n"[..]).ok().flatten() } else { None };
+        inbox.take();
+        event
+    }
+
     fn field(&self) -> &[u8] {
         self.field.strip_prefix(BYTE_ORDER_MARK).filter(|_| !self.is_past_first_line).unwrap_or(&self.field)
     }
@@ -102,7 +111,7 @@ impl EventReader {
             // The id goes back in a header.
             (b"id", Some(id)) if !id.contains(char::is_control) => self.id = Some(id.to_owned()),
             (b"retry", Some(time)) => {
-                self.retry = time.parse::<u32>().map(|ms| Duration::from_millis(ms.into())).ok().or(self.retry)
+                self.retry = time.trim().parse::<u32>().map(|ms| Duration::from_millis(ms.into())).ok().or(self.retry)
             }
             _ => {}
         }

@@ -5,8 +5,10 @@ use super::read_lines;
 use crate::codec::http_head::is_token;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fluent_uri::{Uri, UriRef};
+use std::fmt::Write;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 /// The gateway writes these itself, and a second one would make a message ambiguous.
 const OWN_HEADERS: [&str; 9] = [
@@ -60,6 +62,25 @@ impl Origin {
         let full = self.host_and_port();
         full.strip_suffix(if self.is_tls { ":443" } else { ":80" }).unwrap_or(&full).to_owned()
     }
+
+    /// The origin and target that `reference` names, seen from the target `base` on this origin.
+    pub fn resolve(&self, base: &str, reference: &str) -> Option<(Self, String)> {
+        let scheme = if self.is_tls { "https" } else { "http" };
+        let (base, base_query) = split_query(base);
+        let (reference, query) = split_query(reference.trim());
+        let query = if reference.is_empty() && query.is_empty() { base_query } else { query };
+        let base = Uri::parse(format!("{scheme}://{}{base}", self.authority())).ok()?;
+        let uri = UriRef::parse(reference).ok()?.resolve_against(&base).ok()?;
+        Some((Self::of(&uri)?, target_of(&uri, &query)))
+    }
+
+    /// Whether it is this machine, which a proxy would take for its own.
+    fn is_local(&self) -> bool {
+        match self.host.parse::<IpAddr>() {
+            Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+            Err(_) => is_localhost(&self.host),
+        }
+    }
 }
 
 #[derive(PartialEq)]
@@ -69,32 +90,125 @@ pub struct Proxy {
     pub authorization: String,
 }
 
+/// Where a connection goes. Requests with equal routes may share connections.
+#[derive(PartialEq)]
+pub struct Route {
+    pub origin: Origin,
+    pub proxy: Option<Proxy>,
+}
+
+impl Route {
+    fn new(origin: Origin, settings: &Settings) -> Result<Rc<Self>, String> {
+        Ok(Rc::new(Self { proxy: proxy_for(&origin, settings)?, origin }))
+    }
+
+    /// Where the TCP connection goes.
+    pub fn first_hop(&self) -> &Origin {
+        self.proxy.as_ref().map_or(&self.origin, |proxy| &proxy.origin)
+    }
+}
+
+/// What the operator has every request carry.
+pub struct Credentials {
+    /// Whole header lines.
+    pub lines: String,
+    /// The value of `Cookie`, which has to share its line with the server's own cookies.
+    pub cookies: String,
+    /// The words of the values that could be a secret.
+    secrets: Vec<String>,
+}
+
+impl Credentials {
+    fn new(mut headers: Headers) -> Self {
+        let mut secrets = Vec::new();
+        for (name, value) in &headers {
+            if !["host", "user-agent"].contains(&name.to_lowercase().as_str()) {
+                let is_secret = |word: &&str| word.len() >= 4 && !["Bearer", "Basic"].contains(word);
+                secrets.extend(value.split([' ', '\t', ';', '=']).filter(is_secret).map(str::to_owned));
+            }
+        }
+        let position = headers.iter().position(|(name, _)| name.eq_ignore_ascii_case("cookie"));
+        let cookies = position.map(|position| headers.remove(position).1).unwrap_or_default();
+        Self { lines: header_lines(&headers), cookies, secrets }
+    }
+
+    pub fn are_quoted_in(&self, text: &str) -> bool {
+        self.secrets.iter().any(|secret| text.contains(secret))
+    }
+}
+
 #[derive(PartialEq)]
 pub struct RemoteConfig {
     pub origin: Origin,
     /// The path and query.
     pub target: String,
     pub transport: Transport,
-    pub proxy: Option<Proxy>,
+    pub route: Rc<Route>,
+    /// For a plain URL on port 80, the same host over TLS: the one other origin that it may redirect to.
+    pub secure_route: Option<Rc<Route>>,
     headers: Headers,
     header_file: Option<PathBuf>,
 }
 
-fn target_of(uri: &Uri<String>) -> String {
-    let path = if uri.path().is_empty() { "/" } else { uri.path().as_str() };
-    uri.query().map_or(path.to_owned(), |query| format!("{path}?{query}"))
+pub fn is_localhost(host: &str) -> bool {
+    host == "localhost" || host.ends_with(".localhost")
 }
 
-fn basic_credentials(uri: &Uri<String>) -> Option<String> {
-    Some(format!("Basic {}", BASE64_STANDARD.encode(uri.authority()?.userinfo()?.decode().to_bytes())))
+/// Percent-encodes `unwanted`, spaces, controls, whatever is not ASCII, and a `%` that begins no escape.
+fn escape(text: &str, unwanted: &str) -> String {
+    let mut escaped = String::new();
+    for (index, byte) in text.bytes().enumerate() {
+        let digits = text.as_bytes().get(index + 1..index + 3);
+        let is_stray = byte == b'%' && !digits.is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
+        if is_stray || !byte.is_ascii_graphic() || unwanted.contains(char::from(byte)) {
+            write!(escaped, "%{byte:02X}").ok();
+        } else {
+            escaped.push(byte.into());
+        }
+    }
+    escaped
+}
+
+/// Browsers take more in a URL than RFC 3986 does. This returns what comes before the query in a form that a strict
+/// parser takes, and the query, with its `?`, as a browser would send it.
+fn split_query(url: &str) -> (String, String) {
+    const NOT_IN_A_PATH: &str = "\"<>\\^`{|}[]";
+    let url = url.split('#').next().unwrap_or_default();
+    let (rest, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+    let query = escape(query, "\"<>");
+    let (scheme, rest) = match rest.split_once("//") {
+        Some((scheme, rest)) if !scheme.contains('/') && (scheme.is_empty() || scheme.ends_with(':')) => (scheme, rest),
+        Some(_) | None => return (escape(rest, NOT_IN_A_PATH), query),
+    };
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let authority = match authority.rsplit_once('@') {
+        Some((user, host)) => format!("{}@{host}", escape(user, NOT_IN_A_PATH).replace('@', "%40")),
+        None => authority.to_owned(),
+    };
+    (format!("{scheme}//{authority}{}", escape(path, NOT_IN_A_PATH)), query)
+}
+
+fn target_of(uri: &Uri<String>, query: &str) -> String {
+    let path = if uri.path().is_empty() { "/" } else { uri.path().as_str() };
+    format!("{path}{query}")
+}
+
+struct Url {
+    origin: Origin,
+    target: String,
+    /// From its `user:password@`.
+    authorization: Option<String>,
 }
 
 /// The error does not repeat the URL, which may hold a secret.
-fn parse_url(url: &str) -> Result<(Uri<String>, Origin), String> {
-    let uri = Uri::parse(url.trim().to_owned()).map_err(|(error, _)| format!("the URL is not valid: {error}"))?;
+fn parse_url(url: &str) -> Result<Url, String> {
+    let (start, query) = split_query(url.trim());
+    let uri = Uri::parse(start).map_err(|(error, _)| format!("the URL is not valid: {error}"))?;
     let origin =
         Origin::of(&uri).ok_or("the URL must start with http:// or https://, and name a host and a valid port")?;
-    Ok((uri, origin))
+    let user = uri.authority().and_then(|authority| authority.userinfo());
+    let authorization = user.map(|user| format!("Basic {}", BASE64_STANDARD.encode(user.decode().to_bytes())));
+    Ok(Url { origin, target: target_of(&uri, &query), authorization })
 }
 
 impl RemoteConfig {
@@ -105,27 +219,29 @@ impl RemoteConfig {
         file: Option<PathBuf>,
         settings: &Settings,
     ) -> Result<Self, String> {
-        let (uri, origin) = parse_url(url)?;
-        let implied = [
-            ("User-Agent", Some(concat!("tidegate/", env!("CARGO_PKG_VERSION")).into())),
-            ("Host", Some(origin.authority())),
-        ];
-        for (name, value) in implied.into_iter().chain([("Authorization", basic_credentials(&uri))]) {
-            if let Some(value) = value.filter(|_| !headers.iter().any(|(given, _)| given.eq_ignore_ascii_case(name))) {
-                headers.insert(0, (name.into(), value));
-            }
+        let Url { origin, target, authorization } = parse_url(url)?;
+        if let Some(value) = authorization
+            && !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"))
+        {
+            headers.insert(0, ("Authorization".into(), value));
         }
-        let proxy = proxy_for(&origin, settings)?;
-        let remote = Self { target: target_of(&uri), origin, transport, proxy, headers, header_file: file };
-        remote.read_headers().map(|_| remote)
+        let secure_route = match origin {
+            Origin { is_tls: false, port: 80, .. } => {
+                Route::new(Origin { is_tls: true, port: 443, host: origin.host.clone() }, settings).ok()
+            }
+            _ => None,
+        };
+        let route = Route::new(origin.clone(), settings)?;
+        let remote = Self { origin, target, transport, route, secure_route, headers, header_file: file };
+        remote.read_credentials().map(|_| remote)
     }
 
     pub fn has_header_file(&self) -> bool {
         self.header_file.is_some()
     }
 
-    /// The header lines for every request, with the header file as it is now.
-    pub fn read_headers(&self) -> Result<String, String> {
+    /// With the header file as it is now.
+    pub fn read_credentials(&self) -> Result<Credentials, String> {
         let mut headers = self.headers.clone();
         if let Some(path) = &self.header_file {
             for (number, line) in read_lines(path)? {
@@ -135,15 +251,7 @@ impl RemoteConfig {
                 outcome.map_err(|error| format!("{}, line {number}: {error}", path.display()))?;
             }
         }
-        Ok(header_lines(&headers))
-    }
-
-    /// The target that `reference` names from `base`, unless it is on another origin.
-    pub fn resolve(&self, base: &str, reference: &str) -> Option<String> {
-        let scheme = if self.origin.is_tls { "https" } else { "http" };
-        let base = Uri::parse(format!("{scheme}://{}{base}", self.origin.authority())).ok()?;
-        let uri = UriRef::parse(reference.trim()).ok()?.resolve_against(&base).ok()?;
-        (Origin::of(&uri)? == self.origin).then(|| target_of(&uri))
+        Ok(Credentials::new(headers))
     }
 }
 
@@ -190,19 +298,21 @@ fn proxy_for(origin: &Origin, settings: &Settings) -> Result<Option<Proxy>, Stri
     let variable = |name: &str| {
         [name.to_lowercase(), name.into()].iter().find_map(|it| settings.variable(it).filter(|it| !it.is_empty()))
     };
-    let name = if origin.is_tls { "HTTPS_PROXY" } else { "HTTP_PROXY" };
     let mut exemptions = variable("NO_PROXY").unwrap_or_default().split([',', ' ']).filter(|entry| !entry.is_empty());
-    let Some(url) = variable(name).filter(|_| !exemptions.any(|entry| is_exempt(origin, &entry.to_lowercase()))) else {
+    if origin.is_local() || exemptions.any(|entry| is_exempt(origin, &entry.to_lowercase())) {
+        return Ok(None);
+    }
+    let names = [if origin.is_tls { "HTTPS_PROXY" } else { "HTTP_PROXY" }, "ALL_PROXY"];
+    let Some((name, url)) = names.into_iter().find_map(|name| Some((name, variable(name)?.trim()))) else {
         return Ok(None);
     };
-    let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-    let (uri, origin) = parse_url(&url).map_err(|error| format!("{name}: {error}"))?;
-    if origin.is_tls {
-        return Err(format!("{name}: only http:// proxies are supported"));
+    let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+    if !scheme.eq_ignore_ascii_case("http") {
+        return Err(format!("{name}: only http:// proxies are supported. To go direct, name the host in NO_PROXY"));
     }
-    let authorization =
-        basic_credentials(&uri).map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
-    Ok(Some(Proxy { origin, authorization }))
+    let url = parse_url(&format!("http://{rest}")).map_err(|error| format!("{name}: {error}"))?;
+    let authorization = url.authorization.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
+    Ok(Some(Proxy { origin: url.origin, authorization }))
 }
 
 fn is_exempt(origin: &Origin, entry: &str) -> bool {
@@ -219,4 +329,66 @@ fn is_exempt(origin: &Origin, entry: &str) -> bool {
     }
     let name = entry.strip_suffix(&format!(":{}", origin.port)).unwrap_or(entry).trim_matches(['*', '.', '[', ']']);
     entry == "*" || origin.host.strip_suffix(name).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn proxy_host(url: &str, variables: &[(&str, &str)]) -> Result<Option<String>, String> {
+        let environment = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let settings = Settings::parse(Vec::new(), environment).unwrap();
+        Ok(proxy_for(&parse_url(url)?.origin, &settings)?.map(|proxy| proxy.origin.host))
+    }
+
+    #[test]
+    fn a_url_is_sent_as_a_browser_would_send_it() {
+        for (url, target) in [
+            ("http://a.test?tools[]=a&b={c|d}#part", "/?tools[]=a&b={c|d}"),
+            ("http://[::1]:1/a b/é/[x]?q=1 2%&r=%5B\r\nX", "/a%20b/%C3%A9/%5Bx%5D?q=1%202%25&r=%5B%0D%0AX"),
+        ] {
+            assert_eq!(parse_url(url).unwrap().target, target);
+        }
+        let url = parse_url("http://me@b.test:p^w@a.test/").unwrap();
+        assert_eq!(url.origin.host, "a.test");
+        assert_eq!(url.authorization, Some(format!("Basic {}", BASE64_STANDARD.encode("me@b.test:p^w"))));
+    }
+
+    #[test]
+    fn a_reference_is_resolved_as_leniently() {
+        let origin = parse_url("http://a.test").unwrap().origin;
+        for (reference, target) in [("post?id[]=1", "/x/post?id[]=1"), ("?b", "/x/sse?b"), ("", "/x/sse?a[]")] {
+            assert!(origin.resolve("/x/sse?a[]", reference) == Some((origin.clone(), target.into())), "{reference}");
+        }
+    }
+
+    #[test]
+    fn the_schemes_own_proxy_comes_before_all_proxy_and_neither_gets_loopback() {
+        let variables = [("HTTPS_PROXY", "secure.test:1"), ("all_proxy", "http://all.test")];
+        assert_eq!(proxy_host("https://a.test", &variables), Ok(Some("secure.test".into())));
+        assert_eq!(proxy_host("http://a.test", &variables), Ok(Some("all.test".into())));
+        assert_eq!(proxy_host("http://a.test", &variables[..1]), Ok(None));
+        for host in ["localhost", "a.localhost", "127.0.0.2", "[::1]", "[::ffff:127.0.0.1]", "0.0.0.0"] {
+            assert_eq!(proxy_host(&format!("https://{host}:1"), &variables), Ok(None), "{host}");
+        }
+        assert!(proxy_host("http://a.test", &[("ALL_PROXY", "socks5://p.test")]).unwrap_err().contains("ALL_PROXY"));
+    }
+
+    #[test]
+    fn no_proxy_exempts_the_hosts_that_it_names_and_no_others() {
+        for (exemptions, host, is_exempt) in [
+            ("*", "a.test", true),
+            ("example.test, 192.0.2.1", "192.0.2.1", true),
+            ("192.0.2.0/24", "192.0.2.1", true),
+            (".A.test", "www.a.test", true),
+            ("a.test:80", "a.test", true),
+            ("a.test", "nota.test", false),
+            ("92.0.2.1", "192.0.2.1", false),
+            ("192.0.2.1:1", "192.0.2.1", false),
+            ("10.0.0.0/8,.example.test", "192.0.2.1", false),
+        ] {
+            let proxy = proxy_host(&format!("http://{host}"), &[("HTTP_PROXY", "p.test"), ("NO_PROXY", exemptions)]);
+            assert_eq!(proxy.unwrap().is_none(), is_exempt, "{exemptions}");
+        }
+    }
 }

@@ -1,3 +1,8 @@
-//! The HTTP client, for remote servers and for requests that the gateway makes for itself.
+//! The HTTP client, for remote servers and for requests that the gateway makes for itself. It has no I/O and no
+//! clock: the reactor gives each `Exchange` a connection on its request's route, and tells its owner what came back.
 
+pub mod cookies;
+pub mod exchange;
+pub mod names;
+pub mod request;
 pub mod response;

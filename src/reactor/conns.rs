@@ -304,7 +304,12 @@ impl<O: Os> Reactor<O> {
         let Some(conn) = self.conns.get_mut(id) else { return };
         if let Some(tls) = &mut conn.duplex.tls {
             tls.say_goodbye();
-            conn.duplex.flush(&mut self.os, self.hub.now).ok();
+            match conn.duplex.flush(&mut self.os, self.hub.now) {
+                // The socket is full, and the next flush leads here again.
+                Ok(_) if conn.duplex.has_output() => return,
+                Ok(_) => {}
+                Err(_) => return self.close_conn(id),
+            }
         }
         let Some(handle) = conn.duplex.input.filter(|_| !conn.is_stdio()) else { return self.close_conn(id) };
         self.os.shut_down_writing(handle);

@@ -78,12 +78,17 @@ impl Duplex {
         let is_drained =
             self.is_drained_by_short_read && self.tls.is_none() && !self.has_hung_up && count < buffer.len();
         self.is_readable = count > 0 && !is_drained;
+        self.note_progress(count, now);
+        Ok(Some(count))
+    }
+
+    /// This many bytes are about to go to the inbox.
+    pub fn note_progress(&mut self, count: usize, now: Time) {
         self.read_since_progress += count;
         if self.inbox.is_empty() || self.starved_since.is_some() || self.read_since_progress >= limits::READ_BYTES {
             (self.read_progress, self.read_since_progress) = (now, 0);
         }
         self.starved_since = None;
-        Ok(Some(count))
     }
 
     pub fn has_output(&self) -> bool {
@@ -126,6 +131,14 @@ impl Duplex {
     }
 
     pub fn close(&mut self, os: &mut impl Os) {
+        // TLS's close_notify tells the peer that it has had everything, so it is not sent when output is dropped.
+        if let (Some(tls), Some(handle)) = (&mut self.tls, self.output)
+            && self.outbox.is_empty()
+            && !tls.is_handshaking()
+        {
+            tls.say_goodbye();
+            tls.write(os, handle, &mut self.outbox).ok();
+        }
         self.close_input(os);
         self.close_output(os);
     }

@@ -11,6 +11,7 @@ mod duplex;
 pub mod linux;
 pub mod os;
 mod pressure;
+mod remotes;
 mod shutdown;
 mod strays;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
@@ -58,7 +59,7 @@ enum Alarm {
 
 enum BackKind {
     Child(ChildId),
-    Remote(Box<upstreams::RemoteBack>),
+    Remote(Box<remotes::RemoteBack>),
 }
 
 struct Back {

@@ -21,8 +21,8 @@ impl TlsSettings {
         None
     }
 
-    pub fn connect(&self, _: &str, _: &Budget) -> io::Result<Box<Tls>> {
-        Err(io::ErrorKind::Unsupported.into())
+    pub fn connect(&mut self, _: &str, _: &Budget) -> io::Result<Box<Tls>> {
+        Err(io::Error::other("this binary was built without the tls feature"))
     }
 }
 

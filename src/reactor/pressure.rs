@@ -49,7 +49,7 @@ impl<O: Os> Reactor<O> {
                 self.children.get(id).map(|child| (Some(child.link), child.duplex.inbox.allowance(0)))?
             }
             Peer::Upstream(id) => {
-                self.upstreams.get(id).map(|upstream| (upstream.link, upstream.duplex.inbox.allowance(0)))?
+                self.upstreams.get(id).map(|upstream| (upstream.link(), upstream.duplex.inbox.allowance(0)))?
             }
         };
         (!link.is_some_and(|link| self.is_paused(link))).then_some(allowance > 0)
@@ -156,7 +156,7 @@ impl<O: Os> Reactor<O> {
         });
         let children = self.children.iter().map(|(id, child)| (Peer::Child(id), &child.duplex, Some(child.link)));
         let upstreams =
-            self.upstreams.iter().map(|(id, upstream)| (Peer::Upstream(id), &upstream.duplex, upstream.link));
+            self.upstreams.iter().map(|(id, upstream)| (Peer::Upstream(id), &upstream.duplex, upstream.link()));
         let servers = children.chain(upstreams).filter_map(|(peer, duplex, link)| match pool {
             Pool::Request => output(peer, duplex, limits::STALL),
             // A prompt without a line break is no reason to end a server, nor is a wait that the gateway imposes.
@@ -187,7 +187,7 @@ impl<O: Os> Reactor<O> {
             Peer::Child(id) => {
                 self.children.get(id).into_iter().for_each(|child| self.hub.fail_link(child.link, reason))
             }
-            Peer::Upstream(id) => self.fail_upstream(id, reason.to_owned()),
+            Peer::Upstream(id) => self.fail_upstream(id, reason),
         }
         self.obey();
     }

@@ -12,12 +12,14 @@ use rustls::{
     CertificateError, ClientConfig, ClientConnection, Connection, RootCertStore, ServerConfig, ServerConnection,
 };
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub struct TlsSettings {
     server: Option<Arc<ServerConfig>>,
+    /// Made at the start if a remote is known to need it, and otherwise on first use.
     client: Option<Arc<ClientConfig>>,
+    ca_files: Vec<PathBuf>,
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is small and builds static")]
@@ -44,9 +46,9 @@ fn server_config(chain: &Path, key: &Path) -> Result<Arc<ServerConfig>, String> 
     Ok(config.into())
 }
 
-fn client_config(config: &Config) -> Result<Arc<ClientConfig>, String> {
+fn client_config(ca_files: &[PathBuf]) -> Result<Arc<ClientConfig>, String> {
     let mut roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
-    for path in &config.ca_files {
+    for path in ca_files {
         roots.add_parsable_certificates(certificates(path)?);
     }
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
@@ -57,7 +59,8 @@ impl TlsSettings {
     pub fn new(config: &Config) -> Result<Self, String> {
         Ok(Self {
             server: config.http.tls.as_ref().map(|(chain, key)| server_config(chain, key)).transpose()?,
-            client: config.has_tls_remote().then(|| client_config(config)).transpose()?,
+            client: config.has_tls_remote().then(|| client_config(&config.ca_files)).transpose()?,
+            ca_files: config.ca_files.clone(),
         })
     }
 
@@ -70,15 +73,16 @@ impl TlsSettings {
         Some(Tls::new(ServerConnection::new(config).map(Connection::from), charge))
     }
 
-    pub fn connect(&self, host: &str, budget: &Budget) -> io::Result<Box<Tls>> {
+    pub fn connect(&mut self, host: &str, budget: &Budget) -> io::Result<Box<Tls>> {
         let charge = budget
             .record(limits::TLS_BYTES)
             .ok_or_else(|| io::Error::other("there is no memory for TLS (--maxMemory)"))?;
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        Tls::new(
-            ClientConnection::new(self.client.clone().ok_or(ErrorKind::Unsupported)?, name).map(Connection::from),
-            charge,
-        )
+        let config = match &self.client {
+            Some(config) => config,
+            None => self.client.insert(client_config(&self.ca_files).map_err(io::Error::other)?),
+        };
+        Tls::new(ClientConnection::new(config.clone(), name).map(Connection::from), charge)
     }
 }
 

@@ -1,188 +1,164 @@
-//! Connections to remote servers. Each carries one request at a time, and is kept for the next.
+//! The HTTP client's connections. Each carries one exchange at a time, and is kept for the next on its route,
+//! whoever that belongs to.
 
 use super::duplex::Duplex;
 use super::os::Os;
-use super::{Alarm, Back, BackKind, Peer, Reactor, UpstreamId};
-use crate::back::remote::{Job, Remote};
-use crate::base::arena::Key;
+use super::remotes::with_context;
+use super::{Alarm, Peer, Reactor, UpstreamId};
+use crate::back::remote::Job;
 use crate::base::budget::{Charge, Pool};
-use crate::base::text::Frame;
 use crate::base::timers::Timer;
-use crate::base::{Time, earliest};
-use crate::config::remote::RemoteConfig;
+use crate::config::remote::Route;
+use crate::fetch::exchange::Exchange;
+use crate::fetch::request::Request;
 use crate::fetch::response::{Part, Response};
-use crate::hub::ports::{Command, Ending, LinkId};
+use crate::hub::ports::LinkId;
 use crate::limits;
 use std::net::IpAddr;
 use std::rc::Rc;
 
 pub(super) enum State {
     Resolving,
-    /// With the addresses that are left to try.
-    Connecting(Vec<IpAddr>),
+    Connecting { untried: Vec<IpAddr>, was_refused: bool },
     Tunnelling(Box<Response>),
     Open,
 }
 
+/// Who asked for an exchange, and is told what becomes of it.
+pub(super) enum Owner {
+    Remote(LinkId, Job),
+}
+
+pub(super) struct Task {
+    pub owner: Owner,
+    pub exchange: Exchange,
+}
+
 pub(super) struct Upstream {
-    pub config: Rc<RemoteConfig>,
+    pub route: Rc<Route>,
     pub state: State,
     pub duplex: Duplex,
-    /// `None` while it is idle, when any link to the same remote may take it.
-    pub link: Option<LinkId>,
-    job: Option<Box<Job>>,
-    pub was_refused: bool,
+    /// `None` while it is idle.
+    pub task: Option<Box<Task>>,
     pub timer: Timer,
     #[cfg_attr(not(test), expect(dead_code, reason = "held for its refund"))]
     pub charge: Charge,
 }
 
-pub(super) struct RemoteBack {
-    remote: Remote,
-    pub upstreams: Vec<UpstreamId>,
-    /// When a stopping session is given up on.
-    farewell_by: Option<Time>,
-    timer: Timer,
-}
-
-/// A free function, so that the hub can be borrowed beside what it returns.
-fn remote_of(backs: &mut [Option<Back>], link: Option<LinkId>) -> Option<&mut RemoteBack> {
-    let back = backs.get_mut(link?.index())?.as_mut().filter(|back| Some(back.link) == link)?;
-    if let BackKind::Remote(remote) = &mut back.kind { Some(remote) } else { None }
+impl Upstream {
+    /// The link whose slow client would pause this connection.
+    pub fn link(&self) -> Option<LinkId> {
+        match self.task.as_ref()?.owner {
+            Owner::Remote(link, _) => Some(link),
+        }
+    }
 }
 
 impl<O: Os> Reactor<O> {
-    pub(super) fn start_remote(&mut self, link: LinkId, config: Rc<RemoteConfig>) {
-        match Remote::new(config, link) {
-            Ok(remote) => {
-                let back = RemoteBack { remote, upstreams: Vec::new(), farewell_by: None, timer: Timer::default() };
-                self.add_back(link, BackKind::Remote(Box::new(back)));
-            }
-            Err(error) => {
-                self.hub.handle_down(link, &Ending { description: format!("has no headers to send: {error}"), code: 1 })
-            }
-        }
-    }
-
-    pub(super) fn command_remote(&mut self, link: LinkId, command: Command) {
-        let Some(back) = remote_of(&mut self.backs, Some(link)) else { return };
-        match command {
-            Command::Send(message, Some(post)) => back.remote.send(message, post),
-            Command::Abandon => back.remote.needs_sweep = true,
-            Command::Stop => {
-                (back.remote.is_stopping, back.remote.needs_sweep) = (true, true);
-                back.farewell_by = Some(self.hub.now + limits::FAREWELL);
-                self.resume_back(link);
-            }
-            Command::Send(_, None) | Command::Start(..) | Command::Measure => return,
-        }
-        self.stir(link);
-    }
-
-    fn stir(&mut self, link: LinkId) {
-        if self.restless.back() != Some(&link) {
-            self.restless.push_back(link);
-        }
-    }
-
-    /// Closes what the remote no longer wants, and starts what it has ready.
-    pub(super) fn pump_remote(&mut self, link: LinkId) {
-        let now = self.hub.now;
-        let Some(back) = remote_of(&mut self.backs, Some(link)) else { return };
-        let is_overdue = back.farewell_by.is_some_and(|deadline| deadline <= now);
-        if back.remote.needs_sweep || is_overdue {
-            let is_unwanted = |id: &UpstreamId| {
-                self.upstreams
-                    .get(*id)
-                    .and_then(|it| it.job.as_ref())
-                    .is_some_and(|job| !back.remote.wants(&self.hub, job))
-            };
-            for id in back.upstreams.iter().copied().filter(|id| is_overdue || is_unwanted(id)).collect::<Vec<_>>() {
-                self.discard_upstream(id);
-            }
-        }
-        while let Some(back) = remote_of(&mut self.backs, Some(link)).filter(|_| !is_overdue) {
-            let job = back.remote.poll_job(&self.hub);
-            back.remote.needs_sweep = false;
-            let Some(job) = job else { break };
-            let config = back.remote.config.clone();
-            self.start_job(link, config, job);
-        }
-        let Some(back) = remote_of(&mut self.backs, Some(link)) else { return };
-        if is_overdue || back.remote.is_finished() {
-            self.timers.clear(&mut back.timer);
-            self.remove_back(link);
-            return self.hub.handle_down(link, &Ending { description: "was disconnected".into(), code: 0 });
-        }
-        self.timers.set(&mut back.timer, Alarm::Remote(link), earliest(back.farewell_by, back.remote.next_due(now)));
-    }
-
-    fn start_job(&mut self, link: LinkId, config: Rc<RemoteConfig>, job: Job) {
+    /// The owner hears of the response, or of the failure, which may come before this returns.
+    pub(super) fn fetch(&mut self, owner: Owner, request: Request) {
+        let task = Box::new(Task { owner, exchange: Exchange::new(request, &self.budget) });
         let is_free = |upstream: &Upstream| {
-            upstream.link.is_none() && Rc::ptr_eq(&upstream.config, &config) && !upstream.duplex.is_readable
+            upstream.task.is_none() && !upstream.duplex.is_readable && upstream.route == *task.exchange.route()
         };
-        let idle = self.upstreams.iter().filter(|(_, upstream)| is_free(upstream)).map(|(id, _)| id).max();
-        let new = || {
-            let (duplex, charge) = (
-                Duplex::new(&self.budget, Pool::Reply, None, None),
-                self.budget.record(size_of::<Upstream>() + 4 * limits::KIB)?,
-            );
-            Some(Upstream {
-                config,
-                state: State::Resolving,
-                duplex,
-                link: None,
-                job: None,
-                was_refused: false,
-                timer: Timer::default(),
-                charge,
-            })
-        };
-        let id = idle.or_else(|| new().map(|upstream| self.upstreams.insert(upstream)));
-        let Some(back) = remote_of(&mut self.backs, Some(link)) else { return };
-        let Some((id, upstream)) = id.and_then(|id| Some((id, self.upstreams.get_mut(id)?))) else {
-            return back.remote.handle_end(
-                &mut self.hub,
-                job,
-                Err("the gateway has no memory for another connection (--maxMemory)".into()),
-            );
-        };
-        back.upstreams.push(id);
-        (upstream.link, upstream.job) = (Some(link), Some(Box::new(job)));
-        if idle.is_some() { self.send_job(id) } else { self.dial(id) }
+        let newest_free = self.upstreams.iter().filter(|(_, upstream)| is_free(upstream)).map(|(id, _)| id).max();
+        match newest_free {
+            Some(id) => {
+                self.assign(id, task);
+                self.send_request(id, true);
+            }
+            None => self.open_upstream(task),
+        }
     }
 
-    pub(super) fn send_job(&mut self, id: UpstreamId) {
-        let Some(upstream) = self.upstreams.get_mut(id) else { return };
-        let Some((back, job)) = remote_of(&mut self.backs, upstream.link).zip(upstream.job.as_ref()) else { return };
-        back.remote.write_request(job, &mut upstream.duplex.outbox);
-        self.timers.set(&mut upstream.timer, Alarm::Peer(Peer::Upstream(id)), self.hub.now + limits::CONNECT_TIMEOUT);
+    fn open_upstream(&mut self, task: Box<Task>) {
+        let Some(charge) = self.budget.record(size_of::<Upstream>() + 4 * limits::KIB) else {
+            return self.report_end(*task, Some("the gateway has no memory for another connection (--maxMemory)"));
+        };
+        let id = self.upstreams.insert(Upstream {
+            route: task.exchange.route().clone(),
+            state: State::Resolving,
+            duplex: Duplex::new(&self.budget, Pool::Reply, None, None),
+            task: None,
+            timer: Timer::default(),
+            charge,
+        });
+        self.assign(id, task);
+        self.dial(id);
+    }
+
+    fn assign(&mut self, id: UpstreamId, task: Box<Task>) {
+        match task.owner {
+            Owner::Remote(link, _) => self.add_remote_upstream(link, id),
+        }
+        if let Some(upstream) = self.upstreams.get_mut(id) {
+            upstream.task = Some(task);
+        }
+    }
+
+    fn unassign(&mut self, id: UpstreamId) -> Option<Box<Task>> {
+        let task = self.upstreams.get_mut(id)?.task.take()?;
+        match task.owner {
+            Owner::Remote(link, _) => self.remove_remote_upstream(link, id),
+        }
+        Some(task)
+    }
+
+    /// An error ends the exchange.
+    fn report_part(&mut self, id: UpstreamId, part: Part) -> Result<(), String> {
+        match self.upstreams.get(id).and_then(|upstream| upstream.task.as_ref()).map(|task| &task.owner) {
+            Some(Owner::Remote(..)) => self.handle_remote_part(id, part),
+            None => Ok(()),
+        }
+    }
+
+    fn report_end(&mut self, Task { owner, exchange }: Task, error: Option<&str>) {
+        match owner {
+            Owner::Remote(link, job) => self.handle_remote_end(link, job, &exchange.response, error),
+        }
+    }
+
+    /// Whether the owner has all that it wanted, although the response goes on.
+    fn is_fulfilled(&self, id: UpstreamId) -> bool {
+        match self.upstreams.get(id).and_then(|upstream| upstream.task.as_ref()).map(|task| &task.owner) {
+            Some(Owner::Remote(link, job)) => with_context(&self.hub, *link, |context| job.is_fulfilled(context)),
+            None => false,
+        }
+    }
+
+    pub(super) fn send_request(&mut self, id: UpstreamId, is_kept: bool) {
+        let Some(Upstream { task: Some(task), duplex, timer, .. }) = self.upstreams.get_mut(id) else { return };
+        task.exchange.send(&mut duplex.outbox, is_kept, self.hub.now);
+        let next_look = self.hub.now + limits::CONNECT_TIMEOUT;
+        let due = task.exchange.deadline().map_or(next_look, |deadline| deadline.min(next_look));
+        self.timers.set(timer, Alarm::Peer(Peer::Upstream(id)), due);
         self.mark_dirty(Peer::Upstream(id));
         self.mark_ready(Peer::Upstream(id));
     }
 
     pub(super) fn handle_upstream_timeout(&mut self, id: UpstreamId) {
-        let Some(upstream) = self.upstreams.get_mut(id) else { return };
-        let Some((back, job)) = remote_of(&mut self.backs, upstream.link).zip(upstream.job.as_ref()) else {
-            return self.discard_upstream(id);
+        let (is_fulfilled, now) = (self.is_fulfilled(id), self.hub.now);
+        let Some(Upstream { task: Some(task), state, duplex, timer, .. }) = self.upstreams.get_mut(id) else {
+            return self.close_upstream(id);
         };
-        match upstream.state {
-            State::Connecting(_) => self.check_connection(id, true),
-            State::Tunnelling(_) => self.fail_upstream(id, "the proxy did not answer in time".into()),
-            State::Open if upstream.duplex.tls.as_ref().is_some_and(|tls| tls.is_handshaking()) => {
-                self.fail_upstream(id, "the TLS handshake timed out".into());
+        let deadline = task.exchange.deadline();
+        match state {
+            State::Resolving => {}
+            State::Connecting { .. } => self.check_connection(id, true),
+            State::Tunnelling(_) => self.fail_upstream(id, "the proxy did not answer in time"),
+            State::Open if duplex.tls.as_ref().is_some_and(|tls| tls.is_handshaking()) => {
+                self.fail_upstream(id, "the TLS handshake timed out");
             }
-            // A call may take as long as it likes. Nothing else may.
-            State::Open if back.remote.is_fulfilled(&self.hub, job) => {
-                self.fail_upstream(id, "its response did not end in time".into())
+            State::Open if is_fulfilled || deadline.is_some_and(|deadline| deadline <= now) => {
+                self.fail_upstream(id, "its response did not end in time");
             }
             // An idle bridge is not woken for its standing stream.
-            State::Open if job.is_standing() => {}
-            State::Open | State::Resolving => {
+            State::Open if matches!(&task.owner, Owner::Remote(_, job) if job.is_standing()) => {}
+            State::Open => {
                 self.timers.set(
-                    &mut upstream.timer,
+                    timer,
                     Alarm::Peer(Peer::Upstream(id)),
-                    self.hub.now + limits::IDLE_UPSTREAM,
+                    deadline.unwrap_or(now + limits::IDLE_UPSTREAM),
                 );
             }
         }
@@ -195,6 +171,11 @@ impl<O: Os> Reactor<O> {
             Ok(false) => {}
             // A server that refuses a large body closes early, and its reason can still be read.
             Err(_) => {
+                if let Some(task) = &mut upstream.task
+                    && !upstream.duplex.outbox.is_empty()
+                {
+                    task.exchange.note_cut_short();
+                }
                 upstream.duplex.close_output(&mut self.os);
                 (upstream.duplex.is_readable, upstream.duplex.has_hung_up) = (true, true);
                 self.mark_ready(Peer::Upstream(id));
@@ -205,119 +186,134 @@ impl<O: Os> Reactor<O> {
     pub(super) fn serve_upstream(&mut self, id: UpstreamId, scratch: &mut [u8]) {
         self.check_connection(id, false);
         for _ in 0..limits::READS_A_TURN {
-            let is_paused =
-                self.upstreams.get(id).and_then(|upstream| upstream.link).is_some_and(|link| self.is_paused(link));
-            let can_read = |it: &&mut Upstream| {
-                it.duplex.is_readable && !is_paused && matches!(it.state, State::Open | State::Tunnelling(_))
-            };
-            let Some(upstream) = self.upstreams.get_mut(id).filter(can_read) else { return };
+            let Some(upstream) = self.upstreams.get(id) else { return };
+            let is_paused = upstream.link().is_some_and(|link| self.is_paused(link));
+            let is_connected = matches!(upstream.state, State::Open | State::Tunnelling(_));
+            if !upstream.duplex.is_readable || is_paused || !is_connected {
+                return;
+            }
             let allowance = upstream.duplex.inbox.allowance(0);
             if allowance == 0 {
                 return self.starve(Peer::Upstream(id));
             }
-            let outcome = upstream.duplex.read(&mut self.os, &mut scratch[..allowance], self.hub.now);
-            let (has_output, is_tunnelling) =
-                (upstream.duplex.has_output(), matches!(upstream.state, State::Tunnelling(_)));
-            if has_output {
-                self.mark_dirty(Peer::Upstream(id));
-            }
-            match outcome {
-                Ok(None) => return,
-                Ok(Some(0)) => self.handle_upstream_closed(id),
-                Ok(Some(count)) if is_tunnelling => self.read_tunnel_reply(id, &scratch[..count]),
-                Ok(Some(count)) => self.feed_from_remote(id, &scratch[..count]),
-                Err(error) => self.fail_upstream(id, error.to_string()),
+            if upstream.task.as_ref().is_some_and(|task| task.exchange.response.can_inflate()) {
+                self.inflate_upstream(id, allowance);
+            } else {
+                self.read_upstream(id, &mut scratch[..allowance]);
             }
         }
         self.mark_ready(Peer::Upstream(id));
     }
 
-    fn feed_from_remote(&mut self, id: UpstreamId, mut input: &[u8]) {
+    fn read_upstream(&mut self, id: UpstreamId, buffer: &mut [u8]) {
+        let Some(upstream) = self.upstreams.get_mut(id) else { return };
+        let outcome = upstream.duplex.read(&mut self.os, buffer, self.hub.now);
+        let is_tunnelling = matches!(upstream.state, State::Tunnelling(_));
+        if upstream.duplex.has_output() {
+            self.mark_dirty(Peer::Upstream(id));
+        }
+        match outcome {
+            Ok(None) => {}
+            Ok(Some(0)) => self.handle_upstream_closed(id, None),
+            Ok(Some(count)) if is_tunnelling => self.read_tunnel_reply(id, &buffer[..count]),
+            Ok(Some(count)) => self.feed_response(id, &buffer[..count]),
+            Err(error) => self.handle_upstream_closed(id, Some(&error.to_string())),
+        }
+    }
+
+    /// A step of inflating takes the place of a read, so it waits for memory and for slow clients as a read does.
+    fn inflate_upstream(&mut self, id: UpstreamId, allowance: usize) {
+        let Some(Upstream { task: Some(task), duplex, .. }) = self.upstreams.get_mut(id) else { return };
+        match task.exchange.response.inflate(allowance) {
+            Ok(count) => {
+                duplex.note_progress(count, self.hub.now);
+                self.feed_response(id, &[]);
+            }
+            Err(cause) => self.fail_upstream(id, &cause),
+        }
+    }
+
+    fn feed_response(&mut self, id: UpstreamId, mut input: &[u8]) {
         let mut content = &input[..0];
-        while let Some(upstream) = self.upstreams.get_mut(id) {
-            let Some((back, job)) = remote_of(&mut self.backs, upstream.link).zip(upstream.job.as_mut()) else {
-                return self.discard_upstream(id);
+        loop {
+            let Some(Upstream { task: Some(task), duplex, .. }) = self.upstreams.get_mut(id) else {
+                return self.close_upstream(id);
             };
-            self.source = upstream.link;
-            let outcome = match job.response.decode(&mut upstream.duplex.inbox, &mut input, &mut content) {
-                Ok(Some(Part::Head)) => {
-                    back.remote.handle_head(job, self.hub.now);
-                    Ok(true)
-                }
-                Ok(Some(Part::Event(event))) => back.remote.handle_event(&mut self.hub, job, event).map(|()| true),
-                Ok(Some(Part::End(body))) => {
-                    let reusable_for =
-                        job.response.head.as_ref().and_then(|head| head.reusable_for).filter(|_| input.is_empty());
-                    self.end_job(id, Ok(body), reusable_for);
-                    Ok(false)
-                }
+            task.exchange.note_input();
+            let part = match task.exchange.response.decode(&mut duplex.inbox, &mut input, &mut content) {
+                Ok(Some(part)) => part,
                 Ok(None) => {
-                    if back.remote.is_fulfilled(&self.hub, job) {
-                        self.timers.advance(
-                            &mut upstream.timer,
-                            Alarm::Peer(Peer::Upstream(id)),
-                            self.hub.now + limits::LINGER,
-                        );
-                    }
-                    Ok(false)
+                    duplex.is_readable |= task.exchange.response.can_inflate();
+                    break;
                 }
-                Err(cause) => Err(cause),
+                Err(cause) => return self.fail_upstream(id, &cause),
             };
-            self.obey();
-            self.source.take().into_iter().for_each(|link| self.stir(link));
-            match outcome {
-                Ok(true) => {}
-                Ok(false) => return,
-                Err(cause) => return self.fail_upstream(id, cause),
+            let is_end = matches!(part, Part::End(_));
+            match self.report_part(id, part) {
+                Ok(()) if is_end => return self.end_exchange(id),
+                Ok(()) => {}
+                Err(cause) => return self.fail_upstream(id, &cause),
             }
         }
+        if self.is_fulfilled(id)
+            && let Some(upstream) = self.upstreams.get_mut(id)
+        {
+            self.timers.advance(&mut upstream.timer, Alarm::Peer(Peer::Upstream(id)), self.hub.now + limits::LINGER);
+        }
     }
 
-    fn handle_upstream_closed(&mut self, id: UpstreamId) {
-        let Some(upstream) = self.upstreams.get_mut(id) else { return };
-        match upstream.job.as_ref().map(|job| &job.response).filter(|response| response.ends_at_close()) {
-            Some(response) => {
-                let is_event_stream = response.head.as_ref().is_some_and(|head| head.is_event_stream);
-                let body =
-                    if is_event_stream { Frame::Borrowed(&[]) } else { Frame::Owned(upstream.duplex.inbox.take()) };
-                self.end_job(id, Ok(body), None);
+    fn handle_upstream_closed(&mut self, id: UpstreamId, error: Option<&str>) {
+        let Some(Upstream { task: Some(task), duplex, .. }) = self.upstreams.get_mut(id) else {
+            return self.close_upstream(id);
+        };
+        if error.is_none() && task.exchange.response.end_at_close() {
+            return self.feed_response(id, &[]);
+        }
+        if !duplex.outbox.is_empty() {
+            task.exchange.note_cut_short();
+        }
+        if !task.exchange.survives_close() {
+            return self
+                .fail_upstream(id, error.unwrap_or("it closed the connection before its response was complete"));
+        }
+        if let Some(task) = self.unassign(id) {
+            self.close_upstream(id);
+            self.open_upstream(task);
+        }
+    }
+
+    pub(super) fn fail_upstream(&mut self, id: UpstreamId, cause: &str) {
+        let task = self.unassign(id);
+        self.close_upstream(id);
+        if let Some(task) = task {
+            self.report_end(*task, Some(cause));
+        }
+    }
+
+    fn end_exchange(&mut self, id: UpstreamId) {
+        let (Some(task), Some(upstream)) = (self.unassign(id), self.upstreams.get_mut(id)) else { return };
+        let is_clean = !upstream.duplex.has_output() && upstream.duplex.output.is_some();
+        match task.exchange.response.head.as_ref().and_then(|head| head.reusable_for) {
+            Some(time) if is_clean => {
+                self.timers.set(&mut upstream.timer, Alarm::Peer(Peer::Upstream(id)), self.hub.now + time);
             }
-            None => self.fail_upstream(id, "it closed the connection before its response was complete".into()),
+            Some(_) | None => self.close_upstream(id),
         }
+        self.report_end(*task, None);
     }
 
-    pub(super) fn fail_upstream(&mut self, id: UpstreamId, cause: String) {
-        self.end_job(id, Err(cause), None);
-    }
-
-    fn end_job(&mut self, id: UpstreamId, outcome: Result<Frame, String>, reusable_for: Option<Time>) {
-        let Some(upstream) = self.upstreams.get_mut(id) else { return };
-        let link = upstream.link.take();
-        if let Some((back, job)) = remote_of(&mut self.backs, link).zip(upstream.job.take()) {
-            back.upstreams.retain(|other| *other != id);
-            back.remote.handle_end(&mut self.hub, *job, outcome);
-        }
-        match reusable_for.filter(|_| !upstream.duplex.has_output() && upstream.duplex.output.is_some()) {
-            Some(time) => self.timers.set(&mut upstream.timer, Alarm::Peer(Peer::Upstream(id)), self.hub.now + time),
-            None => self.discard_upstream(id),
-        }
-        link.into_iter().for_each(|link| self.stir(link));
-    }
-
-    /// Closes a connection whose job, if it has one, needs no outcome.
-    fn discard_upstream(&mut self, id: UpstreamId) {
-        let Some(mut upstream) = self.upstreams.remove(id) else { return };
-        self.timers.clear(&mut upstream.timer);
-        upstream.duplex.close(&mut self.os);
-        if let Some(back) = remote_of(&mut self.backs, upstream.link) {
-            back.upstreams.retain(|other| *other != id);
-            back.remote.drop_job();
+    /// An exchange that it still carries is dropped, and its owner is not told.
+    pub(super) fn close_upstream(&mut self, id: UpstreamId) {
+        self.unassign(id);
+        if let Some(mut upstream) = self.upstreams.remove(id) {
+            self.timers.clear(&mut upstream.timer);
+            upstream.duplex.close(&mut self.os);
         }
     }
 
     pub(super) fn close_idle_upstreams(&mut self) {
         if self.backs.iter().all(Option::is_none) {
-            self.upstreams.ids_where(|_| true).into_iter().for_each(|id| self.discard_upstream(id));
+            self.upstreams.ids_where(|_| true).into_iter().for_each(|id| self.close_upstream(id));
         }
     }
 }

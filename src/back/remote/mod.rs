@@ -1,121 +1,113 @@
-//! A session with a remote server, over Streamable HTTP or legacy SSE. It decides which HTTP requests to
-//! make; the reactor finds each a connection.
+//! A session with a remote server, over Streamable HTTP or legacy SSE. It decides which HTTP requests to make, and
+//! returns what their responses mean as `News`. The reactor finds each a connection, and tells the hub.
 
+mod job;
 mod outcome;
+mod refusal;
+#[cfg(test)]
+mod tests;
+
+pub use job::Job;
 
 use crate::base::Time;
+use crate::base::budget::Budget;
 use crate::base::message::Message;
-use crate::base::outbox::Outbox;
-use crate::config::remote::{RemoteConfig, Transport};
-use crate::fetch::response::Response;
-use crate::hub::Hub;
-use crate::hub::ports::{LinkId, Post, Purpose};
+use crate::base::text::Frame;
+use crate::config::remote::{Credentials, RemoteConfig, Route, Transport};
+use crate::fetch::cookies::Jar;
+use crate::fetch::request::Request;
+use crate::hub::ports::{Failure, Post, Purpose};
 use crate::limits;
+use job::Kind;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Post(Purpose),
-    /// A GET for the rest of a request's broken stream.
-    Resume(u64),
-    /// The GET for messages that belong to no request. In legacy SSE that is all of them.
-    Listen,
-    Delete,
+/// What the hub has to be told. A number is the id that the hub gave a request.
+pub enum News<'a> {
+    /// With the request in whose response it came.
+    Message(Frame<'a>, Option<u64>),
+    Failed(u64, Failure),
+    /// Every open request has failed, but for those that were never sent.
+    AllFailed {
+        failure: Failure,
+        unsent: Vec<u64>,
+    },
+    SessionLost,
+    /// The request has not run, and may go out in the next session.
+    TurnedAway(u64),
 }
 
-/// One HTTP request, from the queue to the end of its response.
-pub struct Job {
-    kind: Kind,
-    /// Where a redirect has sent it.
-    target: Option<String>,
-    headers: String,
-    is_modern_request: bool,
-    body: Option<Message>,
-    /// Which of the remote's sessions it was sent in.
-    epoch: u32,
-    not_before: Time,
-    redirects: u8,
-    has_reread_headers: bool,
-    /// Since its stream last brought anything.
-    failures: u32,
-    opened_at: Option<Time>,
-    resumed_after: Option<String>,
-    pub response: Response,
+/// What a remote needs to know of the world in order to decide.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub now: Time,
+    /// Whether anyone still waits for the reply to a request.
+    pub is_awaited: &'a dyn Fn(u64) -> bool,
 }
 
-impl Job {
-    fn new(kind: Kind, headers: String, body: Option<Message>) -> Self {
-        let response = Response::default();
-        Self {
-            kind,
-            target: None,
-            headers,
-            is_modern_request: false,
-            body,
-            epoch: 0,
-            not_before: Time::ZERO,
-            redirects: 0,
-            has_reread_headers: false,
-            failures: 0,
-            opened_at: None,
-            resumed_after: None,
-            response,
-        }
-    }
+/// What later messages wait for.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Gate {
+    #[default]
+    Open,
+    /// Nothing may overtake `notifications/initialized`.
+    Initialized,
+    /// Calls wait to learn whether the session is still there.
+    Check,
+}
 
-    pub fn is_standing(&self) -> bool {
-        self.kind == Kind::Listen
-    }
-
-    /// The request whose reply this is to bring.
-    fn upstream(&self) -> Option<u64> {
-        match self.kind {
-            Kind::Post(Purpose::Handshake(upstream) | Purpose::Request(upstream)) | Kind::Resume(upstream) => {
-                Some(upstream)
-            }
-            Kind::Post(Purpose::Initialized | Purpose::Notice) | Kind::Listen | Kind::Delete => None,
-        }
-    }
+/// What is forgotten when the remote loses the session.
+#[derive(Default)]
+struct Session {
+    id: Option<String>,
+    /// Where legacy SSE takes its POSTs.
+    endpoint: Option<String>,
+    gate: Gate,
+    /// The standing stream is open, or will be tried again.
+    is_listening: bool,
+    has_listened: bool,
+    /// Requests that got 202, whose replies can only come on the standing stream.
+    accepted: Vec<u64>,
 }
 
 pub struct Remote {
-    pub config: Rc<RemoteConfig>,
-    link: LinkId,
-    /// The operator's header lines.
-    credentials: String,
+    config: Rc<RemoteConfig>,
+    budget: Budget,
+    route: Rc<Route>,
+    credentials: Credentials,
+    cookies: Jar,
     transport: Transport,
-    session: Option<String>,
+    session: Session,
+    /// Counts the sessions.
     epoch: u32,
     /// The version header, for requests that do not come from the hub.
     version_line: String,
-    /// Where legacy SSE takes its POSTs.
-    endpoint: Option<String>,
-    is_listening: bool,
-    has_listened: bool,
-    /// `notifications/initialized` is on its way, and nothing may overtake it.
-    is_gated: bool,
+    /// The `retry` that a stream last named.
+    retry: Option<Duration>,
+    /// When a new legacy SSE stream may be opened.
+    listen_after: Time,
     queue: VecDeque<Job>,
     under_way: usize,
-    pub is_stopping: bool,
-    /// Some job that is under way may no longer be wanted.
-    pub needs_sweep: bool,
+    is_stopping: bool,
+    /// Some job may no longer be wanted.
+    needs_sweep: bool,
 }
 
 impl Remote {
-    pub fn new(config: Rc<RemoteConfig>, link: LinkId) -> Result<Self, String> {
+    pub fn new(config: Rc<RemoteConfig>, budget: &Budget) -> Result<Self, String> {
         Ok(Self {
-            credentials: config.read_headers()?,
+            credentials: config.read_credentials()?,
             transport: config.transport,
+            route: config.route.clone(),
             config,
-            link,
-            session: None,
+            budget: budget.clone(),
+            cookies: Jar::new(budget),
+            session: Session::default(),
             epoch: 0,
             version_line: String::new(),
-            endpoint: None,
-            is_listening: false,
-            has_listened: false,
-            is_gated: false,
+            retry: None,
+            listen_after: Time::ZERO,
             queue: VecDeque::new(),
             under_way: 0,
             is_stopping: false,
@@ -138,30 +130,53 @@ impl Remote {
         self.queue.push_back(Job { is_modern_request: post.is_modern_request, ..job });
     }
 
+    /// Some request is no longer awaited.
+    pub fn abandon(&mut self) {
+        self.needs_sweep = true;
+    }
+
+    pub fn stop(&mut self) {
+        (self.is_stopping, self.needs_sweep) = (true, true);
+    }
+
     fn forget_session(&mut self) {
-        (self.session, self.endpoint, self.epoch) = (None, None, self.epoch + 1);
-        (self.is_listening, self.has_listened, self.is_gated, self.needs_sweep) = (false, false, false, true);
-        self.queue.retain(|job| job.kind != Kind::Listen);
+        self.session = Session::default();
+        self.epoch += 1;
+        self.needs_sweep = true;
+        self.queue.retain(|job| !matches!(job.kind, Kind::Listen | Kind::Check));
     }
 
     fn listen(&mut self) {
-        if !std::mem::replace(&mut self.is_listening, true) {
-            self.queue.push_front(Job::new(Kind::Listen, self.version_line.clone(), None));
+        if !std::mem::replace(&mut self.session.is_listening, true) {
+            let job = Job::new(Kind::Listen, self.version_line.clone(), None);
+            self.queue.push_front(Job { not_before: self.listen_after, ..job });
         }
     }
 
-    /// Whether the job still has a purpose.
-    pub fn wants(&self, hub: &Hub, job: &Job) -> bool {
+    fn lacks_endpoint(&self) -> bool {
+        self.transport == Transport::Sse && self.session.endpoint.is_none()
+    }
+
+    /// Drops the waiting jobs that have lost their purpose. Returns whether any under way may have lost theirs.
+    pub fn sweep(&mut self, context: Context) -> bool {
+        if !std::mem::take(&mut self.needs_sweep) {
+            return false;
+        }
+        let (is_stopping, is_cut_off) = (self.is_stopping, self.lacks_endpoint());
+        self.queue.retain(|job| match job.upstream() {
+            Some(upstream) => (context.is_awaited)(upstream),
+            None => !(is_stopping && (job.is_standing() || is_cut_off || job.not_before > context.now)),
+        });
+        true
+    }
+
+    /// Whether a job that is under way still has a purpose.
+    pub fn wants(&self, job: &Job, context: Context) -> bool {
         match job.upstream() {
-            Some(upstream) => hub.is_awaiting(self.link, upstream),
-            None if job.kind == Kind::Listen => job.epoch == self.epoch && !self.is_stopping,
+            Some(upstream) => (context.is_awaited)(upstream),
+            None if job.is_standing() => job.epoch == self.epoch && !self.is_stopping,
             None => true,
         }
-    }
-
-    /// Whether the job has done what it is for, so that its response should end soon.
-    pub fn is_fulfilled(&self, hub: &Hub, job: &Job) -> bool {
-        job.kind != Kind::Listen && job.upstream().is_none_or(|upstream| !hub.is_awaiting(self.link, upstream))
     }
 
     /// A job that is given up without an outcome.
@@ -173,74 +188,83 @@ impl Remote {
         self.queue.iter().map(|job| job.not_before).filter(|&due| due > now).min()
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.is_stopping && self.under_way == 0 && self.queue.is_empty() && self.session.is_none()
+    fn has_only_to_leave(&self) -> bool {
+        self.is_stopping && self.under_way == 0 && self.queue.is_empty()
     }
 
-    /// The next request to make.
-    pub fn poll_job(&mut self, hub: &Hub) -> Option<Job> {
-        if self.needs_sweep {
-            let (link, is_stopping, is_cut_off) =
-                (self.link, self.is_stopping, self.transport == Transport::Sse && self.endpoint.is_none());
-            self.queue.retain(|job| match job.upstream() {
-                Some(upstream) => hub.is_awaiting(link, upstream),
-                None => !(is_stopping && (job.kind == Kind::Listen || is_cut_off)),
-            });
-        }
-        let lacks_endpoint = self.transport == Transport::Sse && self.endpoint.is_none();
-        if lacks_endpoint && !self.queue.is_empty() {
+    pub fn is_finished(&self) -> bool {
+        self.has_only_to_leave() && self.session.id.is_none()
+    }
+
+    fn may_start(&self, job: &Job, now: Time) -> bool {
+        // Answers and cancels may pass waiting calls, which they may be needed to finish.
+        let places = limits::REMOTE_CALLS + if job.upstream().is_some() { 0 } else { 16 };
+        let is_held = match (job.kind, self.session.gate) {
+            (Kind::Post(_), _) if self.lacks_endpoint() => true,
+            (Kind::Post(purpose), Gate::Initialized) => purpose != Purpose::Initialized,
+            (Kind::Post(Purpose::Request(_)), Gate::Check) => true,
+            _ => false,
+        };
+        job.not_before <= now && self.under_way < places && !is_held
+    }
+
+    /// The next request to make. Its job comes back with each part of the response.
+    pub fn poll_request(&mut self, now: Time) -> Option<(Job, Request)> {
+        if self.lacks_endpoint() && !self.queue.is_empty() {
             self.listen();
         }
-        // Answers and cancels may pass waiting calls, which they may be needed to finish.
-        let has_turn =
-            |job: &Job| self.under_way < limits::REMOTE_CALLS + if job.upstream().is_some() { 0 } else { 16 };
-        let is_blocked = |job: &Job| matches!(job.kind, Kind::Post(purpose) if lacks_endpoint || (self.is_gated && purpose != Purpose::Initialized));
-        let position = self.queue.iter().position(|job| job.not_before <= hub.now && has_turn(job) && !is_blocked(job));
-        let is_last = self.is_stopping && self.under_way == 0 && self.queue.is_empty() && self.session.is_some();
-        let farewell = || is_last.then(|| Job::new(Kind::Delete, self.version_line.clone(), None));
-        let mut job = position.and_then(|position| self.queue.remove(position)).or_else(farewell)?;
-        self.is_gated |= job.kind == Kind::Post(Purpose::Initialized);
+        let mut job = if self.has_only_to_leave() && self.session.id.is_some() {
+            Job::new(Kind::Delete, self.version_line.clone(), None)
+        } else {
+            let position = self.queue.iter().position(|job| self.may_start(job, now))?;
+            self.queue.remove(position)?
+        };
+        if job.kind == Kind::Post(Purpose::Initialized) {
+            self.session.gate = Gate::Initialized;
+        }
         self.under_way += 1;
         job.epoch = self.epoch;
-        Some(job)
+        job.named_session = self.session.id.is_some() || self.session.endpoint.is_some();
+        let request = self.request_for(&job, now);
+        Some((job, request))
     }
 
     fn target<'a>(&'a self, job: &'a Job) -> &'a str {
-        let endpoint = self.endpoint.as_deref().filter(|_| job.kind != Kind::Listen);
-        job.target.as_deref().or(endpoint).unwrap_or(&self.config.target)
+        let endpoint = self.session.endpoint.as_deref().filter(|_| !job.is_standing());
+        job.retries.target.as_deref().or(endpoint).unwrap_or(&self.config.target)
     }
 
-    pub fn write_request(&self, job: &Job, outbox: &mut Outbox) {
-        let (method, accept) = match job.kind {
-            Kind::Post(_) => ("POST", "application/json, text/event-stream"),
-            Kind::Resume(_) | Kind::Listen => ("GET", "text/event-stream"),
-            Kind::Delete => ("DELETE", "application/json"),
-        };
-        // With TLS the proxy has a tunnel, and sees none of this.
-        let proxy = self.config.proxy.as_ref().filter(|_| !self.config.origin.is_tls);
-        let (origin, authorization) = proxy.map_or((String::new(), ""), |it| {
-            (format!("http://{}", self.config.origin.authority()), &it.authorization)
-        });
-        let (target, credentials) = (self.target(job), &self.credentials);
-        outbox.push_format(format_args!(
-            "{method} {origin}{target} HTTP/1.1\r\n{credentials}{authorization}Accept: {accept}\r\n{}",
-            job.headers
-        ));
-        if let Some(session) = self.session.as_ref().filter(|_| job.epoch == self.epoch) {
-            outbox.push_format(format_args!("Mcp-Session-Id: {session}\r\n"));
-        }
-        if let Some(id) = &job.response.events.last_id {
-            outbox.push_format(format_args!("Last-Event-ID: {id}\r\n"));
-        }
-        match &job.body {
-            Some(body) => {
-                outbox.push_format(format_args!(
-                    "Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
-                    body.len()
-                ));
-                outbox.push_message(body);
+    fn request_for(&self, job: &Job, now: Time) -> Request {
+        let (method, types) = match job.kind {
+            Kind::Post(_) | Kind::Check => {
+                ("POST", "Accept: application/json, text/event-stream\r\nContent-Type: application/json\r\n")
             }
-            None => outbox.push("\r\n"),
+            Kind::Resume(_) | Kind::Listen => ("GET", "Accept: text/event-stream\r\n"),
+            Kind::Delete => ("DELETE", "Accept: application/json\r\n"),
+        };
+        let mut headers = [&self.credentials.lines, types, &job.headers].concat();
+        let cookies = self.cookies.header(&self.credentials.cookies, now);
+        for (name, value) in [
+            ("Mcp-Session-Id", self.session.id.as_deref()),
+            ("Last-Event-ID", job.progress.last_id.as_deref()),
+            ("Cookie", Some(&*cookies)),
+        ] {
+            if let Some(value) = value.filter(|value| !value.is_empty()) {
+                headers.extend([name, ": ", value, "\r\n"]);
+            }
+        }
+        // A call or a stream may take as long as it likes. Nothing else may.
+        let is_brief = job.upstream().is_none() && !job.is_standing();
+        Request {
+            route: self.route.clone(),
+            method,
+            target: self.target(job).to_owned(),
+            headers,
+            body: job.body.clone(),
+            is_repeatable: job.is_repeatable(),
+            expects_events: job.is_get(),
+            timeout: is_brief.then_some(limits::RESPONSE_TIMEOUT),
+            max_body: is_brief.then_some(limits::SMALL_BODY_BYTES),
         }
     }
 }

@@ -4,6 +4,7 @@
 
 #[path = "../../../src/fetch"]
 mod fetch {
+    pub mod cookies;
     pub mod response;
 }
 #[path = "../../../src/base/mod.rs"]

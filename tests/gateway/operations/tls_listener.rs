@@ -7,7 +7,7 @@ use crate::support::*;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedProtocolVersion, version};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
@@ -36,6 +36,17 @@ fn both_versions_carry_a_large_reply_and_close_properly() {
         let response = io::read_to_string(stream).expect("the gateway sends close_notify");
         assert!(response.starts_with("HTTP/1.1 200") && response.contains(&"x".repeat(2 * MIB)));
     }
+}
+
+#[test]
+fn a_kept_connection_is_closed_properly_at_shutdown() {
+    let authority = Authority::generate();
+    let mut gateway = authority.serve("");
+    let mut stream = connect(&gateway, &authority, &version::TLS13);
+    stream.write_all(&gateway.get("/metrics").bytes()).unwrap();
+    stream.read_exact(&mut [0]).unwrap();
+    gateway.stop(Signal::TERM);
+    io::read_to_string(stream).expect("the gateway sends close_notify");
 }
 
 #[test]

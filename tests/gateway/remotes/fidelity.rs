@@ -128,6 +128,7 @@ fn every_spelling_of_a_response_is_understood() {
     let stream = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream; charset=utf-8\r\nConnection: close\r\n\r\n";
     for response in [
         format!("{stream}data:{{REST\n\n"),
+        format!("{stream}event:  message \ndata: {{REST"),
         format!("{stream}\u{feff}data: {{REST\r\n\r\n"),
         format!("{stream}: comment\r\revent: ping\rdata: x\r\rdata: {{\rdata: REST\r\r"),
         format!("HTTP/1.1 103 Early Hints\r\n\r\n{stream}id: 1\ndata:\n\ndata: {{REST\n\n"),
@@ -136,7 +137,7 @@ fn every_spelling_of_a_response_is_understood() {
         println!("{response:?}");
         host.send(manual(1, "understood"));
         let exchange = mock.next_claimed();
-        exchange.write(&response.replace("REST", &exchange.echo_reply().to_string()[1..]));
+        exchange.write(response.replace("REST", &exchange.echo_reply().to_string()[1..]));
         exchange.cut();
         assert_eq!(echoed(&host.receive()), "understood");
     }

@@ -125,15 +125,15 @@ pub fn event(message: &Value) -> String {
 }
 
 impl Exchange {
-    pub fn write(&self, text: &str) {
-        (&self.socket).write_all(text.as_bytes()).ok();
+    pub fn write(&self, bytes: impl AsRef<[u8]>) {
+        (&self.socket).write_all(bytes.as_ref()).ok();
     }
 
     /// Each of `headers` ends with CRLF.
     pub fn respond(&self, status: u16, headers: &str, body: &str) {
         let kind = if body.starts_with('{') { "application/json" } else { "text/plain" };
         let length = body.len();
-        self.write(&format!(
+        self.write(format!(
             "HTTP/1.1 {status} X\r\n{headers}Content-Type: {kind}\r\nContent-Length: {length}\r\n\r\n{body}"
         ));
     }

@@ -5,6 +5,7 @@ pub mod mock;
 
 mod credentials;
 mod fidelity;
+mod habits;
 mod proxies;
 mod recovery;
 mod republishing;

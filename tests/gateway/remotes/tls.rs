@@ -8,7 +8,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -104,6 +104,29 @@ fn a_remote_without_tls_is_not_spoken_to_in_the_clear() {
 }
 
 #[test]
+#[allow(deprecated, reason = "ring is the only provider that is built")]
+fn a_connection_to_a_remote_is_closed_properly() {
+    let (authority, key) = (Authority::generate(), KeyPair::generate().unwrap());
+    let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority.0).unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = config.with_single_cert(vec![certificate.into()], key.serialize_der().try_into().unwrap());
+    let (config, (sender, endings)) = (Arc::new(config.unwrap()), mpsc::channel());
+    let remote = Listener::start(move |socket| {
+        let connection = rustls::ServerConnection::new(config.clone()).unwrap();
+        let mut reader = BufReader::new(rustls::StreamOwned::new(connection, socket));
+        Seen::read(&mut reader);
+        reader.get_mut().write_all(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n").ok();
+        sender.send(io::read_to_string(reader)).ok();
+    });
+    let setup = bridge(&format!("--sse https://{}/sse --caFile ca.pem", remote.address));
+    let (_gateway, mut host) = Host::start(setup.file("ca.pem", &authority.pem()));
+    assert_failed(&host.call(initialize(LATEST, json!({}))), "HTTP 403");
+    host.close_input();
+    endings.recv_timeout(PATIENCE).unwrap().expect("the gateway sends close_notify");
+}
+
+#[test]
 fn a_ca_file_without_a_certificate_stops_the_start() {
     let remote = Authority::generate().serve("");
     let mut gateway = bridge_to(&remote).flags("--caFile ca.pem").file("ca.pem", "not a certificate").spawn();
@@ -114,7 +137,7 @@ fn a_ca_file_without_a_certificate_stops_the_start() {
 #[test]
 fn a_proxy_tunnels_https_and_sees_no_credential() {
     let authority = Authority::generate();
-    let remote = authority.serve("--authToken secret-token");
+    let remote = authority.certify(Setup::stateful("--authToken secret-token"), "remote.test", 2999).start();
     let (address, (sender, requests)) = (remote.address, mpsc::channel());
     let proxy = Listener::start(move |mut client| {
         let mut reader = BufReader::new(client.try_clone().unwrap());
@@ -127,20 +150,21 @@ fn a_proxy_tunnels_https_and_sees_no_credential() {
         server.shutdown(Shutdown::Both).ok();
     });
     let variables = [("HTTPS_PROXY", &*format!("http://user:word@{}", proxy.address))];
-    let setup = authority.trusting_bridge(&remote).flags("--oauth2Bearer secret-token");
+    let setup = bridge("--streamableHttp https://remote.test/mcp --oauth2Bearer secret-token --caFile ca.pem");
+    let setup = setup.flags(&format!("--header Host:{address}")).file("ca.pem", &authority.pem());
     let (_gateway, mut host) = Host::open(with_proxy_variables(setup, &variables));
     host.assert_served();
     let request = requests.try_recv().expect("the proxy was used");
-    assert_eq!((&*request.method, &request.target), ("CONNECT", &address.to_string()));
+    assert_eq!((&*request.method, &*request.target), ("CONNECT", "remote.test:443"));
     assert_eq!(request.header("Proxy-Authorization"), Some("Basic dXNlcjp3b3Jk"));
     assert_eq!(request.header("Authorization"), None);
 }
 
 #[test]
 fn a_proxy_that_refuses_the_tunnel_is_named() {
-    let (remote, proxy) = (Authority::generate().serve(""), Mock::start(Speaks::Legacy));
+    let (setup, proxy) = (bridge("--streamableHttp https://remote.test/mcp"), Mock::start(Speaks::Legacy));
     proxy.refuse_all(Some(407));
-    let (_gateway, mut host) = Host::start(with_proxy_variables(bridge_to(&remote), &[("HTTPS_PROXY", &proxy.url())]));
+    let (_gateway, mut host) = Host::start(with_proxy_variables(setup, &[("HTTPS_PROXY", &proxy.url())]));
     let reply = host.call(initialize(LATEST, json!({})));
     assert_failed(&reply, "proxy");
     assert_failed(&reply, "407");

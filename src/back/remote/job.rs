@@ -1,0 +1,99 @@
+//! One HTTP request of a session with a remote, through all its tries.
+
+use super::Context;
+use crate::base::Time;
+use crate::base::message::Message;
+use crate::hub::ports::Purpose;
+use std::rc::Rc;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Post(Purpose),
+    /// A GET for the rest of a request's broken stream.
+    Resume(u64),
+    /// The GET for messages that belong to no request. In legacy SSE that is all of them.
+    Listen,
+    /// A ping, to learn whether an unclear refusal meant that the session is gone.
+    Check,
+    Delete,
+}
+
+/// What a job has used up of the reasons to send it again at once.
+#[derive(Default)]
+pub(super) struct Retries {
+    /// Where a redirect has sent it.
+    pub target: Option<String>,
+    pub redirects: u8,
+    pub postponements: u8,
+    pub has_reread_headers: bool,
+}
+
+/// How far a job's event stream has come.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub last_id: Option<String>,
+    /// Since the stream last brought anything.
+    pub failures: u32,
+    pub opened_at: Option<Time>,
+}
+
+pub struct Job {
+    pub(super) kind: Kind,
+    pub(super) headers: String,
+    pub(super) is_modern_request: bool,
+    pub(super) body: Option<Rc<Message>>,
+    /// Which of the remote's sessions it was sent in.
+    pub(super) epoch: u32,
+    /// Whether it named a session, by a header or by a legacy SSE endpoint.
+    pub(super) named_session: bool,
+    pub(super) not_before: Time,
+    /// The body of a response that was no success, if it could be read.
+    pub(super) refusal: Option<String>,
+    pub(super) retries: Retries,
+    pub(super) progress: Progress,
+}
+
+impl Job {
+    pub(super) fn new(kind: Kind, headers: String, body: Option<Message>) -> Self {
+        Self {
+            kind,
+            headers,
+            is_modern_request: false,
+            body: body.map(Rc::new),
+            epoch: 0,
+            named_session: false,
+            not_before: Time::ZERO,
+            refusal: None,
+            retries: Retries::default(),
+            progress: Progress::default(),
+        }
+    }
+
+    pub fn is_standing(&self) -> bool {
+        self.kind == Kind::Listen
+    }
+
+    /// Whether it has done what it is for, so that its response should end soon.
+    pub fn is_fulfilled(&self, context: Context) -> bool {
+        !self.is_standing() && !self.upstream().is_some_and(context.is_awaited)
+    }
+
+    pub(super) fn is_get(&self) -> bool {
+        matches!(self.kind, Kind::Listen | Kind::Resume(_))
+    }
+
+    /// Whether no harm is done if the server gets it twice.
+    pub(super) fn is_repeatable(&self) -> bool {
+        !matches!(self.kind, Kind::Post(Purpose::Request(_) | Purpose::Notice))
+    }
+
+    /// The request whose reply this is to bring.
+    pub(super) fn upstream(&self) -> Option<u64> {
+        match self.kind {
+            Kind::Post(Purpose::Handshake(upstream) | Purpose::Request(upstream)) | Kind::Resume(upstream) => {
+                Some(upstream)
+            }
+            Kind::Post(Purpose::Initialized | Purpose::Notice) | Kind::Listen | Kind::Check | Kind::Delete => None,
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! What follows from a response that was no success. A call is sent again only when the refusal is the transport's
+//! own. One that answers the call by its id may come from a server that has run it.
+
+use super::job::Kind;
+use super::{Context, Gate, Job, News, Remote};
+use crate::base::budget::Pool;
+use crate::base::buffer::Buffer;
+use crate::base::message::Message;
+use crate::base::text::{Frame, clip};
+use crate::config::remote::Transport;
+use crate::fetch::response::{Head, Response};
+use crate::hub::ports::Purpose;
+use crate::limits;
+use crate::mcp::code::{HEADER_MISMATCH, SESSION_NOT_FOUND, UNSUPPORTED_VERSION};
+use crate::rpc::envelope::upstream_id;
+use crate::rpc::fault::{METHOD_NOT_FOUND, TRANSPORT_ERROR};
+use crate::rpc::json;
+use std::borrow::Cow;
+
+/// What the official transports and their examples say before they run anything, even if they echo the id.
+const TRANSPORT_ERRORS: [(u16, i32, &str); 3] = [
+    (404, SESSION_NOT_FOUND, "session not found"),
+    (400, TRANSPORT_ERROR, "bad request: no valid session id provided"),
+    (400, TRANSPORT_ERROR, "bad request: server not initialized"),
+];
+
+/// How a 400 that answers no request says that the session is gone. The specification would have it be a 404.
+const LOST_SESSION_PHRASES: [&str; 9] = [
+    "session id",
+    "session-id",
+    "session_id",
+    "sessionid",
+    "session not found",
+    "no session",
+    "unknown session",
+    "valid session",
+    "server not initialized",
+];
+
+/// What a refusal says about the session.
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    /// It is gone, and the request has not run.
+    Lost,
+    /// It may be gone, and the request may have run.
+    Doubtful,
+    Unrelated,
+}
+
+struct Refusal<'a> {
+    status: u16,
+    /// `None` if it could not be read, so that it may have held anything.
+    body: Option<&'a str>,
+    /// The JSON-RPC reply to the refused request.
+    own_reply: Option<&'a str>,
+    /// The error of that reply, or else of the body.
+    error: Option<&'a str>,
+}
+
+impl<'a> Refusal<'a> {
+    fn new(status: u16, body: Option<&'a str>, upstream: Option<u64>) -> Self {
+        let text = body.unwrap_or_default().trim_start_matches('\u{feff}').trim();
+        let messages: Vec<&str> = match text.as_bytes().first() {
+            Some(b'{') => vec![text],
+            Some(b'[') => json::elements(text).collect(),
+            _ => text.lines().filter_map(|line| line.strip_prefix("data:")).map(str::trim).collect(),
+        };
+        let is_own = |message: &&str| upstream.is_some() && json::get(message, "id").and_then(upstream_id) == upstream;
+        let own_reply = messages.iter().copied().find(is_own);
+        let error = own_reply.or(messages.first().copied()).and_then(|message| json::get(message, "error"));
+        Self { status, body: body.map(|_| text), own_reply, error: error.filter(|error| json::is_object(error)) }
+    }
+
+    fn code(&self) -> Option<i32> {
+        json::get(self.error?, "code")?.parse().ok()
+    }
+
+    fn message(&self) -> Cow<'a, str> {
+        let stated = self.error.and_then(|error| json::get_string(error, "message"));
+        stated.unwrap_or(self.body.unwrap_or_default().into())
+    }
+
+    fn may_be_an_answer(&self) -> bool {
+        self.own_reply.is_some() || self.body.is_none()
+    }
+
+    fn verdict(&self, named_session: bool) -> Verdict {
+        let (message, code) = (self.message().to_lowercase(), self.code());
+        let is_in_session = named_session || message.contains("not initialized");
+        if !is_in_session || code == Some(METHOD_NOT_FOUND) {
+            return Verdict::Unrelated;
+        }
+        let is_known = TRANSPORT_ERRORS
+            .iter()
+            .any(|known| (known.0, Some(known.1)) == (self.status, code) && message.starts_with(known.2));
+        let names_loss = LOST_SESSION_PHRASES.iter().any(|phrase| message.contains(phrase));
+        let hints_at_loss = message.contains("session") || message.contains("initializ") || self.body.is_none();
+        match self.status {
+            _ if is_known => Verdict::Lost,
+            404 if !self.may_be_an_answer() => Verdict::Lost,
+            400 if !self.may_be_an_answer() && names_loss => Verdict::Lost,
+            404 | 410 => Verdict::Doubtful,
+            400 | 401 | 403 | 409 | 422 | 500 if hints_at_loss => Verdict::Doubtful,
+            _ => Verdict::Unrelated,
+        }
+    }
+
+    /// The member of a reply that is the server's own answer, as opposed to a complaint about the request's HTTP.
+    fn answer(&self, kind: Kind) -> Option<(&'static str, &'a str)> {
+        let is_usual_status = matches!(self.status, 400 | 404 | 422 | 500);
+        if is_usual_status && matches!(self.code(), Some(UNSUPPORTED_VERSION..=HEADER_MISMATCH | METHOD_NOT_FOUND)) {
+            return Some(("error", self.error?));
+        }
+        // The hub goes by the status of a refused handshake, and the caller needs to hear of bad credentials.
+        let is_call = matches!(kind, Kind::Post(Purpose::Request(_)));
+        if !is_usual_status && (!is_call || matches!(self.status, 401 | 403 | 407)) {
+            return None;
+        }
+        let reply = self.own_reply?;
+        match self.error {
+            Some(error) => Some(("error", error)),
+            None => Some(("result", json::get(reply, "result")?)),
+        }
+    }
+}
+
+impl Remote {
+    pub(super) fn handle_refusal(
+        &mut self,
+        mut job: Job,
+        head: &Head,
+        response: &Response,
+        context: Context,
+    ) -> Vec<News<'static>> {
+        let body = job.refusal.take();
+        let refusal = Refusal::new(head.status, body.as_deref(), job.upstream());
+        if job.epoch == self.epoch && self.prepare_retry(&mut job, head, &refusal, context) {
+            self.queue.push_front(job);
+            return Vec::new();
+        }
+        let failure = self.failure(Some(head.status), self.describe(&job, head, &refusal).trim_end());
+        match (self.verdict(&job, &refusal), job.kind) {
+            (Verdict::Lost, _) if job.epoch == self.epoch => {
+                self.queue.push_front(job);
+                return self.lose_session(None);
+            }
+            (Verdict::Lost, Kind::Post(Purpose::Request(upstream))) => return vec![News::TurnedAway(upstream)],
+            (Verdict::Doubtful, _) if job.epoch == self.epoch => self.check_session(),
+            _ => {}
+        }
+        if let (Some(upstream), Some((name, value))) = (job.upstream(), refusal.answer(job.kind))
+            && !self.credentials.are_quoted_in(value)
+        {
+            let mut reply = Buffer::new(&self.budget, Pool::Reply);
+            reply.push(format!(r#"{{"jsonrpc":"2.0","id":{upstream},"{name}":{value}}}"#).as_bytes());
+            // The failure counts only if the hub cannot use the reply.
+            return vec![News::Message(Frame::Owned(reply), Some(upstream)), News::Failed(upstream, failure)];
+        }
+        let is_initialize = matches!(job.kind, Kind::Post(Purpose::Handshake(_))) && job.headers.is_empty();
+        if self.transport == Transport::Detect && is_initialize && matches!(head.status, 400 | 404 | 405 | 406 | 415) {
+            (self.transport, job.retries.target) = (Transport::Sse, None);
+            self.queue.push_front(job);
+            return Vec::new();
+        }
+        self.give_up_or_resume(job, response, failure, context)
+    }
+
+    /// Returns whether the job is to be sent again in the same session, and readies it for that.
+    fn prepare_retry(&mut self, job: &mut Job, head: &Head, refusal: &Refusal, context: Context) -> bool {
+        if !self.wants(job, context) {
+            return false;
+        }
+        let is_safe = job.is_repeatable() || !refusal.may_be_an_answer();
+        match head.status {
+            _ if is_followed(job, head.status) && job.retries.redirects < limits::REDIRECTS => {
+                let target = head.location.as_ref().and_then(|location| self.follow(job, location));
+                job.retries.redirects += u8::from(target.is_some());
+                job.retries.target = target;
+                job.retries.target.is_some()
+            }
+            401 if self.config.has_header_file() && !job.retries.has_reread_headers => {
+                job.retries.has_reread_headers = true;
+                self.reread_credentials() && (is_safe || head.challenge.is_some())
+            }
+            // A proxy may say 503 when the server behind it dies during the call.
+            429 | 503 if job.is_repeatable() || (head.status == 429 && is_safe) => {
+                let Some(wait) = head.retry_after.filter(|&wait| wait <= limits::CALLER_PATIENCE) else { return false };
+                // A Streamable HTTP stream has its own rules for trying again.
+                let may_wait = matches!(job.kind, Kind::Post(_)) || (job.is_standing() && self.lacks_endpoint());
+                job.retries.postponements += 1;
+                job.not_before = context.now + wait.max(limits::REOPEN_DELAY);
+                may_wait && job.retries.postponements <= limits::POSTPONEMENTS && !self.is_stopping
+            }
+            _ => false,
+        }
+    }
+
+    fn reread_credentials(&mut self) -> bool {
+        match self.config.read_credentials() {
+            Ok(credentials) => {
+                self.credentials = credentials;
+                true
+            }
+            Err(error) => {
+                log::warn!("--headerFile: {error}");
+                false
+            }
+        }
+    }
+
+    fn verdict(&self, job: &Job, refusal: &Refusal) -> Verdict {
+        if self.is_stopping || job.is_modern_request {
+            return Verdict::Unrelated;
+        }
+        match (job.kind, refusal.verdict(job.named_session)) {
+            (Kind::Post(Purpose::Handshake(_)) | Kind::Delete, _) => Verdict::Unrelated,
+            // A server with no route for GET answers 404 too.
+            (Kind::Listen, _) if !self.session.has_listened => Verdict::Unrelated,
+            (Kind::Listen | Kind::Resume(_), _) if refusal.status == 409 => Verdict::Unrelated,
+            // A ping gives no cause for refusal but its session.
+            (Kind::Check, Verdict::Doubtful) => Verdict::Lost,
+            (_, verdict) => verdict,
+        }
+    }
+
+    /// A legacy SSE session needs no check, since it lasts as long as its stream.
+    fn check_session(&mut self) {
+        if self.session.gate == Gate::Open && self.transport == Transport::Streamable {
+            self.session.gate = Gate::Check;
+            let text = format_args!(r#"{{"jsonrpc":"2.0","id":"tidegate-check","method":"ping"}}"#);
+            let ping = Message::format(&self.budget, Pool::Request, text);
+            self.queue.push_front(Job::new(Kind::Check, self.version_line.clone(), Some(ping)));
+        }
+    }
+
+    /// The cause goes to the log and the caller, and some servers repeat the credential that they refuse.
+    fn describe(&self, job: &Job, head: &Head, refusal: &Refusal) -> String {
+        let (status, message) = (head.status, refusal.message());
+        let detail = match status {
+            401 | 403 => "(check --oauth2Bearer, --header or --headerFile)",
+            301..=303 if !job.is_get() => "(a redirect that would turn the POST into a GET; give the final URL)",
+            _ if is_followed(job, status) && job.retries.redirects == limits::REDIRECTS => "(too many redirects)",
+            _ if is_followed(job, status) => "(a redirect to another origin, where credentials must not go)",
+            _ if status == 407 || message.starts_with('<') || self.credentials.are_quoted_in(&message) => "",
+            _ => clip(&message, 256),
+        };
+        match head.retry_after {
+            Some(wait) => format!("HTTP {status} (try again in {} s) {detail}", wait.as_secs()),
+            None => format!("HTTP {status} {detail}"),
+        }
+    }
+}
+
+/// The older redirects turn a POST into a GET, and may follow a POST that has run.
+fn is_followed(job: &Job, status: u16) -> bool {
+    matches!(status, 307 | 308) || (matches!(status, 301..=303) && job.is_get())
+}
