@@ -1,11 +1,11 @@
 //! Inflates a gzip or deflate body a step at a time, so that its reader decides how fast it may grow.
 
-use crate::base::budget::{Budget, Charge, Pool};
-use crate::base::buffer::Buffer;
+use crate::base::budget::{Budget, Charge};
 use crate::limits::{HEAD_BYTES, INFLATE_STEP_BYTES};
 use miniz_oxide::inflate::stream::{InflateState, inflate};
 use miniz_oxide::{DataFormat, MZError, MZFlush, MZStatus};
 
+const FIXED_BYTES: usize = size_of::<InflateState>() + INFLATE_STEP_BYTES;
 const GZIP_MAGIC: [u8; 3] = [0x1F, 0x8B, 8];
 const GZIP_TRAILER_BYTES: usize = 8;
 
@@ -30,12 +30,13 @@ pub struct Inflater {
     coding: Coding,
     stage: Stage,
     state: Box<InflateState>,
-    compressed: Buffer,
+    compressed: Vec<u8>,
     consumed: usize,
     can_advance: bool,
     inflated: Vec<u8>,
     delivered: usize,
-    _charge: Charge,
+    /// As a record. Among the replies it could take the room that its own output needs.
+    charge: Charge,
 }
 
 /// The length of the header (RFC 1952) at the start of `bytes`, once all of it is there.
@@ -59,11 +60,11 @@ impl Inflater {
     /// `None` if the budget has no room for one.
     pub fn new(coding: Coding, budget: &Budget) -> Option<Self> {
         Some(Self {
-            _charge: budget.record(size_of::<InflateState>() + INFLATE_STEP_BYTES)?,
+            charge: budget.record(FIXED_BYTES)?,
             coding,
             stage: Stage::Header,
             state: InflateState::new_boxed(DataFormat::Raw),
-            compressed: Buffer::new(budget, Pool::Reply),
+            compressed: Vec::new(),
             consumed: 0,
             can_advance: false,
             inflated: Vec::with_capacity(INFLATE_STEP_BYTES),
@@ -71,9 +72,14 @@ impl Inflater {
         })
     }
 
-    pub fn push(&mut self, compressed: &[u8]) {
-        self.compressed.push(compressed);
+    /// Returns whether the budget had room for them.
+    #[must_use]
+    pub fn push(&mut self, compressed: &[u8]) -> bool {
+        self.compressed.reserve(compressed.len());
+        let growth = FIXED_BYTES + self.compressed.capacity() - self.charge.bytes();
+        self.compressed.extend_from_slice(compressed);
         self.can_advance |= !compressed.is_empty();
+        growth == 0 || self.charge.try_add(growth)
     }
 
     /// Whether a step would get anywhere without more input.
@@ -109,8 +115,8 @@ impl Inflater {
             self.skip_trailer();
         }
         if !self.can_advance {
-            let held = self.compressed.take();
-            self.compressed.push(&held[std::mem::take(&mut self.consumed)..]);
+            self.compressed = self.compressed.split_off(std::mem::take(&mut self.consumed));
+            self.charge.set(FIXED_BYTES + self.compressed.capacity());
         }
         Ok(())
     }

@@ -12,6 +12,8 @@ use crate::limits;
 use httparse::Header;
 use std::time::{Duration, SystemTime};
 
+const NO_ROOM_TO_INFLATE: &str = "there is no memory to inflate its response (--maxMemory)";
+
 pub struct Head {
     pub status: u16,
     pub is_event_stream: bool,
@@ -171,7 +173,9 @@ impl Response {
             }
             let run = body.decode(input).map_err(|_| "its chunked body is malformed")?;
             if let Some(inflater) = &mut self.inflater {
-                inflater.push(run);
+                if !inflater.push(run) {
+                    return Err(NO_ROOM_TO_INFLATE.into());
+                }
             } else if self.has_events {
                 *content = run;
             } else if body.announced().saturating_add((inbox.len() + run.len()) as u64) > limit as u64 {
@@ -251,7 +255,7 @@ impl Response {
             && let Some(coding) = coding(headers)?
         {
             let inflater = self.budget.as_ref().and_then(|budget| Inflater::new(coding, budget));
-            self.inflater = Some(Box::new(inflater.ok_or("there is no memory to inflate its response (--maxMemory)")?));
+            self.inflater = Some(Box::new(inflater.ok_or(NO_ROOM_TO_INFLATE)?));
         }
         self.body = Some(Body::new(framing));
         Ok(())

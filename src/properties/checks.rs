@@ -5,6 +5,7 @@ use crate::base::inbox::Inbox;
 use crate::base::outbox::{self, Outbox};
 use crate::base::text::{Frame, Shared, Text};
 use crate::codec::body::{Body, Framing};
+use crate::codec::inflate::{Coding, Inflater};
 use crate::codec::lines::{Line, Lines};
 use crate::codec::sse::EventReader;
 use crate::codec::websocket::{Decoder, Packet};
@@ -123,6 +124,25 @@ pub fn response(bytes: &[u8]) -> Vec<Step> {
         }
         Ok(None)
     })
+}
+
+/// The one frame is all that was inflated, if the input ends where a body may.
+pub fn gzip(bytes: &[u8]) -> Vec<Step> {
+    let budget = Budget::new(MIN_MEMORY, MAX_MESSAGE);
+    let [whole, pieces] = [usize::MAX, 3].map(|length| {
+        let (mut inflater, mut output) = (Inflater::new(Coding::Gzip, &budget).unwrap(), Vec::new());
+        for piece in bytes.chunks(length) {
+            assert!(inflater.push(piece));
+            while inflater.can_advance() {
+                inflater.step(100).map_err(drop)?;
+                assert!(inflater.output().len() <= 100);
+                output.extend(inflater.output());
+            }
+        }
+        Ok(inflater.is_complete().then_some(output))
+    });
+    assert_eq!((&whole, budget.total_used()), (&pieces, 0));
+    vec![whole]
 }
 
 fn parse(text: &str) -> Value {

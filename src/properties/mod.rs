@@ -73,6 +73,14 @@ fn responses() {
     check(checks::response, sample.as_bytes(), &["404 {}", "200 ab"]);
 }
 
+#[test]
+fn gzip() {
+    let text = "data: a line that comes again\n".repeat(9);
+    let deflated = miniz_oxide::deflate::compress_to_vec(text.as_bytes(), 6);
+    let member = [&b"\x1F\x8B\x08\x1E\0\0\0\0\0\x03\x01\0xname\0note\0cc"[..], &deflated, &[0; 8]].concat();
+    check(checks::gzip, &member.repeat(2), &[&text.repeat(2)]);
+}
+
 fn random_json(random: &mut Rng, depth: u8) -> String {
     let keys = [
         "id",

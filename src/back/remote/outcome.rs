@@ -3,18 +3,32 @@
 use super::job::{Kind, Retries};
 use super::{Context, Gate, Job, News, Remote};
 use crate::base::Time;
+use crate::base::budget::Pool;
+use crate::base::buffer::Buffer;
 use crate::base::text::Frame;
 use crate::codec::sse::Event;
 use crate::config::remote::Transport;
 use crate::fetch::response::{Head, Response};
 use crate::hub::ports::{Failure, Purpose};
 use crate::limits;
+use crate::rpc::envelope::upstream_id;
 use crate::rpc::json;
 use std::time::Duration;
 
 /// Whether a GET that met this status may well succeed later. 409 says that the old stream is still thought open.
 fn is_passing(status: u16) -> bool {
     matches!(status, 408 | 409 | 425 | 429 | 500 | 502..)
+}
+
+/// The error in a body that names no request, as a server sends it when it could not read the id.
+fn error_without_id(body: &[u8]) -> Option<&str> {
+    if body.len() > limits::SMALL_BODY_BYTES {
+        return None;
+    }
+    // This spares an ordinary result the walk.
+    memchr::memmem::find(body, br#""error""#)?;
+    let [id, error] = json::pick(str::from_utf8(body).ok()?.trim(), &["id", "error"]).ok()?;
+    error.filter(|error| json::is_object(error) && id.and_then(upstream_id).is_none())
 }
 
 impl Remote {
@@ -88,13 +102,27 @@ impl Remote {
             job.refusal = (body.len() <= limits::SMALL_BODY_BYTES).then(|| String::from_utf8_lossy(&body).into_owned());
             return None;
         }
+        if self.transport == Transport::Sse {
+            return None;
+        }
+        if let Some(upstream) = job.upstream()
+            && let Some(error) = error_without_id(&body)
+        {
+            return Some(self.reply(upstream, "error", error));
+        }
         let is_message = match job.upstream() {
-            _ if self.transport == Transport::Sse => false,
             Some(_) => head.status != 202 || body.trim_ascii_start().starts_with(b"{"),
             // The body of an acknowledgement is mostly noise, but may be a message of the server's own.
             None => str::from_utf8(&body).is_ok_and(|text| json::get(text.trim(), "method").is_some()),
         };
         is_message.then(|| News::Message(body, job.upstream()))
+    }
+
+    /// A reply to the request, with this as its "result" or "error".
+    pub(super) fn reply(&self, upstream: u64, member: &str, value: &str) -> News<'static> {
+        let mut reply = Buffer::new(&self.budget, Pool::Reply);
+        reply.push(format!(r#"{{"jsonrpc":"2.0","id":{upstream},"{member}":{value}}}"#).as_bytes());
+        News::Message(Frame::Owned(reply), Some(upstream))
     }
 
     pub(super) fn failure(&self, status: Option<u16>, cause: &str) -> Failure {

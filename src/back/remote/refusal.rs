@@ -4,9 +4,8 @@
 use super::job::Kind;
 use super::{Context, Gate, Job, News, Remote};
 use crate::base::budget::Pool;
-use crate::base::buffer::Buffer;
 use crate::base::message::Message;
-use crate::base::text::{Frame, clip};
+use crate::base::text::clip;
 use crate::config::remote::Transport;
 use crate::fetch::response::{Head, Response};
 use crate::hub::ports::Purpose;
@@ -151,10 +150,8 @@ impl Remote {
         if let (Some(upstream), Some((name, value))) = (job.upstream(), refusal.answer(job.kind))
             && !self.credentials.are_quoted_in(value)
         {
-            let mut reply = Buffer::new(&self.budget, Pool::Reply);
-            reply.push(format!(r#"{{"jsonrpc":"2.0","id":{upstream},"{name}":{value}}}"#).as_bytes());
             // The failure counts only if the hub cannot use the reply.
-            return vec![News::Message(Frame::Owned(reply), Some(upstream)), News::Failed(upstream, failure)];
+            return vec![self.reply(upstream, name, value), News::Failed(upstream, failure)];
         }
         let is_initialize = matches!(job.kind, Kind::Post(Purpose::Handshake(_))) && job.headers.is_empty();
         if self.transport == Transport::Detect && is_initialize && matches!(head.status, 400 | 404 | 405 | 406 | 415) {

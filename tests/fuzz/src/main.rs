@@ -31,6 +31,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match PARSER.as_str() {
     "events" => drop(checks::events(bytes)),
     "websocket" => drop(checks::websocket(bytes)),
     "response" => drop(checks::response(bytes)),
+    "gzip" => drop(checks::gzip(bytes)),
     "message" => checks::message(bytes),
     other => panic!("there is no parser named {other}"),
 });
