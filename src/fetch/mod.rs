@@ -1,5 +1,5 @@
-//! The HTTP client, for remote servers and for requests that the gateway makes for itself. It has no I/O and no
-//! clock: the reactor gives each `Exchange` a connection on its request's route, and tells its owner what came back.
+//! The HTTP client, for remote servers and for requests that the gateway makes for itself. It does no I/O:
+//! the reactor gives each `Exchange` a connection on its request's route, and tells its owner what came back.
 
 pub mod cookies;
 pub mod exchange;

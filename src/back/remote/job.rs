@@ -25,6 +25,7 @@ pub(super) struct Retries {
     pub target: Option<String>,
     pub redirects: u8,
     pub postponements: u8,
+    pub waited: Time,
     pub has_reread_headers: bool,
 }
 

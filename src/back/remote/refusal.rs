@@ -3,6 +3,7 @@
 
 use super::job::Kind;
 use super::{Context, Gate, Job, News, Remote};
+use crate::base::Time;
 use crate::base::budget::Pool;
 use crate::base::message::Message;
 use crate::base::text::clip;
@@ -15,6 +16,7 @@ use crate::rpc::envelope::upstream_id;
 use crate::rpc::fault::{METHOD_NOT_FOUND, TRANSPORT_ERROR};
 use crate::rpc::json;
 use std::borrow::Cow;
+use std::time::Duration;
 
 /// What the official transports and their examples say before they run anything, even if they echo the id.
 const TRANSPORT_ERRORS: [(u16, i32, &str); 3] = [
@@ -181,15 +183,28 @@ impl Remote {
             }
             // A proxy may say 503 when the server behind it dies during the call.
             429 | 503 if job.is_repeatable() || (head.status == 429 && is_safe) => {
-                let Some(wait) = head.retry_after.filter(|&wait| wait <= limits::CALLER_PATIENCE) else { return false };
-                // A Streamable HTTP stream has its own rules for trying again.
-                let may_wait = matches!(job.kind, Kind::Post(_)) || (job.is_standing() && self.lacks_endpoint());
-                job.retries.postponements += 1;
-                job.not_before = context.now + wait.max(limits::REOPEN_DELAY);
-                may_wait && job.retries.postponements <= limits::POSTPONEMENTS && !self.is_stopping
+                head.retry_after.is_some_and(|wait| self.postpone(job, wait, context.now))
             }
             _ => false,
         }
+    }
+
+    /// Returns whether the job can afford the wait that the server asks for.
+    fn postpone(&self, job: &mut Job, wait: Duration, now: Time) -> bool {
+        job.retries.postponements += 1;
+        let is_affordable = match job.kind {
+            // The hub takes a probe that is slow for a sign of an older server.
+            Kind::Post(Purpose::Handshake(_)) if job.is_modern_request => {
+                job.retries.waited + wait < limits::REMOTE_PROBE
+            }
+            Kind::Post(_) => wait <= limits::CALLER_PATIENCE,
+            // A Streamable HTTP stream has its own rules for trying again.
+            Kind::Listen => self.lacks_endpoint() && wait <= limits::CALLER_PATIENCE,
+            Kind::Resume(_) | Kind::Check | Kind::Delete => false,
+        };
+        job.retries.waited += wait;
+        job.not_before = now + wait.max(limits::REOPEN_DELAY);
+        is_affordable && job.retries.postponements <= limits::POSTPONEMENTS && !self.is_stopping
     }
 
     fn reread_credentials(&mut self) -> bool {

@@ -179,6 +179,16 @@ fn a_call_waits_out_a_429_a_few_times() {
 }
 
 #[test]
+fn a_probe_waits_only_for_as_long_as_the_hub_will() {
+    let mut rig = Rig::new(Transport::Streamable);
+    let mut probe = rig.post(Purpose::Handshake(CALL));
+    probe.0.is_modern_request = true;
+    assert!(rig.answer(probe, "503 X\r\nRetry-After: 3", "").is_empty());
+    let (_, again) = rig.wait();
+    assert_eq!(rig.answer(again, "503 X\r\nRetry-After: 3", ""), ["failed 7"]);
+}
+
+#[test]
 fn the_standing_stream_obeys_retry_and_retry_after_on_every_try() {
     let (mut rig, mut listen) = Rig::in_session();
     for (head, body, expected) in [
