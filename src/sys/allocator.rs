@@ -1,23 +1,27 @@
 //! Gives large blocks their own page mappings, so that freeing one returns its memory at once.
 //! malloc keeps a whole group of blocks resident for as long as one of them lives.
 
-use crate::limits::HUGE_PAGE_BYTES;
+use crate::limits::{HUGE_PAGE_BYTES, KIB};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::{self, null_mut};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-const PAGE: usize = 4096;
-/// One freed mapping is kept for each of the smallest sizes, which TLS asks for with every record.
-static FREED: [AtomicPtr<u8>; 7] = [const { AtomicPtr::new(null_mut()) }; 7];
+/// ARM kernels may have pages of 16 or 64 KiB, where a mapping for each 5 KiB block would multiply its cost.
+static PAGE: LazyLock<usize> = LazyLock::new(|| super::process::page_bytes() as usize);
+/// One freed mapping is kept for each count of pages up to this size, which TLS asks for with every record.
+const KEPT_BYTES: usize = 24 * KIB;
+const SLOTS: usize = KEPT_BYTES / (4 * KIB) + 1;
+static FREED: [AtomicPtr<u8>; SLOTS] = [const { AtomicPtr::new(null_mut()) }; SLOTS];
 
 pub struct PageAllocator;
 
 fn is_mapped(size: usize, align: usize) -> bool {
-    size > PAGE && align <= PAGE
+    size > *PAGE && align <= *PAGE
 }
 
 fn freed_slot(size: usize) -> Option<&'static AtomicPtr<u8>> {
-    FREED.get(size.div_ceil(PAGE))
+    if size <= KEPT_BYTES { FREED.get(size.div_ceil(*PAGE)) } else { None }
 }
 
 fn finish_mapping(mapping: *mut libc::c_void, size: usize) -> *mut u8 {
@@ -25,7 +29,7 @@ fn finish_mapping(mapping: *mut libc::c_void, size: usize) -> *mut u8 {
         return null_mut();
     }
     if size.is_multiple_of(HUGE_PAGE_BYTES) {
-        // SAFETY: advice changes no contents. It spares a large message one page fault for every 4 KiB.
+        // SAFETY: advice changes no contents. It spares a large message one fault for every page.
         unsafe { libc::madvise(mapping, size, libc::MADV_HUGEPAGE) };
     }
     mapping.cast()
