@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Sourced after common.sh: gets a standard library for a target other than the host's.
 
+# Panic messages name source files. Without this flag, a binary's bytes would depend on where cargo keeps them.
+export hide_cargo_home=--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}/registry/src=/cargo
+
 # Succeeds if TARGET's prebuilt standard library is installed, or rustup can install it.
 has_prebuilt_std() {
     [ -d "$(rustc --print target-libdir --target "$1")" ] && return

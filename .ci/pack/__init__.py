@@ -1,0 +1,1 @@
+"""Packs the built binaries for release. The same inputs give the same bytes."""
