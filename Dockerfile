@@ -1,7 +1,5 @@
 # The image holds one static binary, which serves the demo or a remote server as it is.
-# To serve a stdio server, copy the binary into that server's image instead:
-#
-#   COPY --from=tidegate /tidegate /usr/local/bin/tidegate
+# To serve a stdio server, copy the binary into that server's image instead, as docs/deploy/node/Dockerfile does.
 
 FROM rust:1.95-alpine AS build
 RUN apk add --no-cache musl-dev

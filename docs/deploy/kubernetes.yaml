@@ -1,4 +1,4 @@
-# Three replicas that serve the demo. Use an image that holds your server and tidegate, and replace --demo.
+# Three replicas of the image that node/Dockerfile builds. Put your own image and server in their place.
 #
 #   kubectl create secret generic tidegate --from-literal=tokens="$(openssl rand -hex 32)"
 #   kubectl apply -f kubernetes.yaml
@@ -33,14 +33,18 @@ spec:
         app: tidegate
     spec:
       automountServiceAccountToken: false
+      # Otherwise a Service named tidegate may set TIDEGATE_PORT to a URL, which the gateway would take for --port.
+      enableServiceLinks: false
       # More than --drainTimeout and --killTimeout together.
       terminationGracePeriodSeconds: 30
       containers:
         - name: tidegate
-          image: tidegate:0.1.0
+          image: mcp-everything:1
+          command: [tidegate]
           args:
-            - --demo
+            - --stdio=mcp-server-everything
             - --outputTransport=streamableHttp
+            - --stateful
             - --authTokenFile=/etc/tidegate/tokens
             - --healthEndpoint=/healthz
             - --readyEndpoint=/ready
@@ -73,6 +77,8 @@ spec:
               memory: 512Mi
           securityContext:
             runAsNonRoot: true
+            runAsUser: 1000
+            runAsGroup: 1000
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
@@ -81,7 +87,12 @@ spec:
             - name: tokens
               mountPath: /etc/tidegate
               readOnly: true
+            - name: tmp
+              mountPath: /tmp
       volumes:
+        # The only place where a server can write.
+        - name: tmp
+          emptyDir: {}
         - name: tokens
           secret:
             secretName: tidegate

@@ -1,7 +1,9 @@
 // Three replicas behind docs/deploy/nginx.conf, with nothing but its addresses changed.
 
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { callText, connect, over } from './support/clients.mjs';
 import { postToolCall, startGateway, STATEFUL, STATELESS } from './support/gateway.mjs';
@@ -16,14 +18,25 @@ async function startCluster(scope, flags) {
   const replicas = {};
   for (const id of IDS)
     replicas[id] = await startGateway(scope, ['--demo', ...flags, '--instanceId', id], `replica ${id}`);
+  return { replicas, origin: await startBalancer(scope, replicas) };
+}
 
+async function startBalancer(scope, replicas) {
   const documented = readFileSync(join(checkout, 'docs/deploy/nginx.conf'), 'utf8');
   const site = (address) =>
     documented.replace(/listen 8000;/, `listen ${address};`).replace(/127\.0\.0\.1:(800\d)\b/g, (_, port) => {
       const id = IDS.find((candidate) => DOCUMENTED_PORTS[candidate] === Number(port));
       return `127.0.0.1:${replicas[id].port}`;
     });
-  return { replicas, origin: (await startNginx(scope, site)).origin };
+  return (await startNginx(scope, site)).origin;
+}
+
+/** Puts one plain HTTP server in the place of every replica. */
+async function startBalancerOver(scope, handler) {
+  const server = createServer(handler).listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  scope.defer(() => server.close());
+  return startBalancer(scope, Object.fromEntries(IDS.map((id) => [id, server.address()])));
 }
 
 /** Connects clients until each replica has issued an id. */
@@ -100,4 +113,19 @@ test("a stopped replica's sessions get 404, and the others go on", async (scope)
   await checkEchoAndGreeting(clients.a);
   await checkEchoAndGreeting(clients.c);
   await checkEchoAndGreeting(await connect(scope, over.streamableHttp(origin)));
+});
+
+test('replicas that have answered 503 get the very next request', async (scope) => {
+  let status = 503;
+  const origin = await startBalancerOver(scope, (request, response) => response.writeHead(status).end());
+  assert.equal((await postToolCall(origin, 'echo', {})).status, 503);
+  status = 200;
+  assert.equal((await postToolCall(origin, 'echo', {})).status, 200);
+});
+
+test('a header with an underscore in its name reaches the replica', async (scope) => {
+  const origin = await startBalancerOver(scope, (request, response) =>
+    response.end(request.headers['mcp-param-user_id']),
+  );
+  assert.equal(await (await postToolCall(origin, 'echo', {}, { 'Mcp-Param-user_id': '7' })).text(), '7');
 });
