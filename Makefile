@@ -1,9 +1,9 @@
 # Each target installs what it needs; the scripts are in .ci/.
 .DEFAULT_GOAL := help
-.PHONY: help run test lint interop static fuzz dist check-aarch64 check-install
+.PHONY: help run test lint interop static fuzz dist check-deploy check-install check-edge check-systemd check-reproducible
 
 help: ## List the targets
-	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 20
 
 run: ## Serve the demo and print a curl line to try
 	cargo run -- --demo --outputTransport streamableHttp
@@ -23,13 +23,22 @@ static: ## Build target/x86_64-unknown-linux-musl/release/tidegate
 fuzz: ## Fuzz the parsers
 	tests/fuzz/run
 
-dist: static ## Pack the binary, man page and completions into target/dist/
+dist: ## Make the tarballs, npm packages, wheels and image for x86_64, aarch64 and armv7 in target/dist/
 	.ci/dist
 
-check-aarch64: ## Type-check for aarch64-unknown-linux-musl
-	.ci/check-aarch64
+check-deploy: ## Check docs/deploy and the release workflow, each with its own tool
+	.ci/check-deploy
 
-check-install: ## Install from the packaged crate and from git, and serve the demo with each
-	.ci/check-install
+check-install: dist ## Install each kind of package outside the checkout, and serve with it (ONLY=npm for one)
+	.ci/check-install $(ONLY)
+
+check-edge: ## Boot ARM machines with 64 MiB, and run the gateway there (ONLY=armv7 for one)
+	.ci/check-edge $(ONLY)
+
+check-systemd: ## Run the unit of docs/deploy under systemd, in an emulated machine
+	.ci/check-systemd
+
+check-reproducible: ## Build the last commit a second time, and compare the bytes
+	.ci/check-reproducible
 
 include benches/bench.mk
