@@ -60,3 +60,67 @@ fn the_reference_has_every_flag_of_the_help() {
     assert!(names(&help, "  --").contains(&"maxMemory".to_owned()));
     assert_eq!(names(&reference, "| `--"), names(&help, "  --"));
 }
+
+const PARTS: [&str; 7] = ["admission", "calls", "clients", "links", "policy", "questions", "servers"];
+
+/// The word after each `prefix`. After `prefix{`, the first word of each item in the braces.
+fn names_after<'a>(text: &'a str, prefix: &str) -> Vec<&'a str> {
+    let word = |text: &'a str| text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
+    let names = |rest: &'a str| match rest.strip_prefix('{') {
+        Some(list) => list.split('}').next().unwrap().split(',').map(word).collect(),
+        None => vec![word(rest)],
+    };
+    text.split(prefix).skip(1).flat_map(names).collect()
+}
+
+#[test]
+fn a_part_of_the_hub_knows_no_other_part_and_not_the_router() {
+    for part in PARTS {
+        for (path, text) in sources(&project("src/hub").join(part)) {
+            let mut imports = names_after(&text, "hub::");
+            if path.ends_with("mod.rs") {
+                imports.extend(names_after(text.split("mod tests {").next().unwrap(), "super::"));
+            }
+            let foreign = imports.into_iter().find(|name| !["context", "facts", "ports"].contains(name));
+            assert_eq!(foreign, None, "in {}", path.display());
+            assert!(!text.contains("super::super"), "in {}", path.display());
+        }
+    }
+}
+
+#[test]
+fn a_file_of_the_router_calls_only_into_those_listed_before_it() {
+    let index = fs::read_to_string(project("src/hub/router/mod.rs")).unwrap();
+    let order = names_after(&index, "\nmod ");
+    let texts: Vec<String> =
+        order.iter().map(|name| sources(&project("src/hub/router").join(name)).remove(0).1).collect();
+    assert!(texts.len() > 10);
+    for (position, text) in texts.iter().enumerate() {
+        let called: Vec<&str> = [names_after(text, "self."), names_after(text, "hub.")].concat();
+        for (later, later_text) in order.iter().zip(&texts).skip(position + 1) {
+            for method in names_after(later_text, "fn ").into_iter().filter(|method| called.contains(method)) {
+                let is_called = ["self", "hub"].iter().any(|receiver| text.contains(&format!("{receiver}.{method}(")));
+                assert!(!is_called, "{}.rs calls {method} in {later}.rs", order[position]);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_files_of_a_front_or_of_the_simulation_form_no_circle() {
+    for folder in ["src/front", "src/sim"] {
+        let files = sources(&project(folder));
+        let mut left: Vec<(&str, Vec<&str>)> = files
+            .iter()
+            .map(|(path, text)| (path.file_stem().unwrap().to_str().unwrap(), names_after(text, "super::")))
+            .collect();
+        let from_index = left.iter().flat_map(|(_, imports)| imports).find(|name| name.starts_with(char::is_uppercase));
+        assert_eq!(from_index, None, "a file of {folder} imports from its mod.rs");
+        let is_leaf =
+            |imports: &[&str], left: &[(&str, Vec<&str>)]| !left.iter().any(|(name, _)| imports.contains(name));
+        while let Some(leaf) = left.iter().position(|(_, imports)| is_leaf(imports, &left)) {
+            left.remove(leaf);
+        }
+        assert_eq!(left, [], "these files of {folder} are in a circle, or depend on one");
+    }
+}

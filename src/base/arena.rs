@@ -1,5 +1,6 @@
 //! A slab whose ids go stale: a freed slot is handed out again, but never under the same id.
 
+use super::bug::{Checked, required};
 use slab::Slab;
 use std::marker::PhantomData;
 use std::num::NonZeroU64;
@@ -72,6 +73,17 @@ impl<K: Key, T> Arena<K, T> {
         self.slots.get_mut(id.index()).filter(|slot| slot.0 == id).map(|slot| &mut slot.1)
     }
 
+    /// For an id that comes from another record, and so cannot be stale.
+    #[track_caller]
+    pub fn require(&self, id: K) -> Checked<&T> {
+        required(self.get(id))
+    }
+
+    #[track_caller]
+    pub fn require_mut(&mut self, id: K) -> Checked<&mut T> {
+        required(self.get_mut(id))
+    }
+
     pub fn at_index(&mut self, index: usize) -> Option<(K, &mut T)> {
         self.slots.get_mut(index).map(|slot| (slot.0, &mut slot.1))
     }
@@ -99,6 +111,10 @@ impl<K: Key, T> Arena<K, T> {
 
     pub fn iter(&self) -> impl Iterator<Item = (K, &T)> {
         self.slots.iter().map(|(_, slot)| (slot.0, &slot.1))
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().map(|(_, slot)| &mut slot.1)
     }
 
     pub fn ids_where(&self, wanted: impl Fn(&T) -> bool) -> Vec<K> {

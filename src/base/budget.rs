@@ -98,18 +98,9 @@ impl Budget {
         charge.try_add(bytes).then_some(charge)
     }
 
-    /// Charges for a record that may sit idle.
-    pub fn lasting_record(&self, bytes: usize) -> Option<Charge> {
-        self.record_within(bytes, Share::LASTING)
-    }
-
-    /// Charges for a record that a server makes.
+    /// Charges for a record that may wait for long, and so must leave room for calls.
     pub fn waiting_record(&self, bytes: usize) -> Option<Charge> {
-        self.record_within(bytes, Share::WAITING)
-    }
-
-    fn record_within(&self, bytes: usize, share: Share) -> Option<Charge> {
-        self.fits(bytes, share).then(|| self.record(bytes)).flatten()
+        if self.fits(bytes, Share::WAITING) { self.record(bytes) } else { None }
     }
 
     /// An empty allocation of a power of two up to `LARGEST_SHELVED`.

@@ -3,11 +3,13 @@
 pub mod arena;
 pub mod budget;
 pub mod buffer;
+pub mod bug;
 pub mod inbox;
 pub mod logging;
 pub mod message;
 pub mod metrics;
 pub mod outbox;
+pub mod table;
 pub mod text;
 pub mod timers;
 

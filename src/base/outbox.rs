@@ -25,24 +25,34 @@ pub struct Outbox {
     len: usize,
 }
 
-/// The offsets of U+2028 and U+2029, at which some event stream readers wrongly end a line.
-fn separators(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    memchr::memchr_iter(0xE2, bytes).filter(|&at| matches!(bytes[at..], [_, 0x80, 0xA8 | 0xA9, ..]))
+/// The characters that JSON allows in a string and at which some readers wrongly end a line, with their escapes.
+const SEPARATORS: [(&str, &str); 3] = [("\u{85}", r"\u0085"), ("\u{2028}", r"\u2028"), ("\u{2029}", r"\u2029")];
+
+/// Each separator's offset, the separator, and its escape.
+fn separators(bytes: &[u8]) -> impl Iterator<Item = (usize, &'static str, &'static str)> {
+    memchr::memchr2_iter(0xC2, 0xE2, bytes).filter_map(|at| {
+        let (separator, escape) = SEPARATORS.iter().find(|it| bytes[at..].starts_with(it.0.as_bytes()))?;
+        Some((at, *separator, *escape))
+    })
 }
 
 fn escape_into(buffer: &mut Buffer, bytes: &[u8]) {
     let mut start = 0;
-    for at in separators(bytes) {
+    for (at, separator, escape) in separators(bytes) {
         buffer.push(&bytes[start..at]);
-        buffer.push(if bytes[at + 2] == 0xA8 { br"\u2028" } else { br"\u2029" });
-        start = at + 3;
+        buffer.push(escape.as_bytes());
+        start = at + separator.len();
     }
     buffer.push(&bytes[start..]);
 }
 
+fn len_once_escaped(bytes: &[u8]) -> usize {
+    bytes.len() + separators(bytes).map(|(_, separator, escape)| escape.len() - separator.len()).sum::<usize>()
+}
+
 /// The length of a message once its Unicode line separators are JSON escapes.
 pub fn escaped_len(message: &Message) -> usize {
-    message.len() + message.pieces().map(|piece| 3 * separators(piece.bytes()).count()).sum::<usize>()
+    message.pieces().map(|piece| len_once_escaped(piece.bytes())).sum()
 }
 
 impl Outbox {
@@ -98,10 +108,20 @@ impl Outbox {
         }
     }
 
+    /// Pushes a message as one line, whatever its reader takes for the end of one.
+    pub fn push_line(&mut self, message: &Message) {
+        if escaped_len(message) == message.len() {
+            self.push_message(message);
+        } else {
+            self.push_escaped(message);
+        }
+        self.push("\n");
+    }
+
     /// Pushes `escaped_len(message)` bytes.
     pub fn push_escaped(&mut self, message: &Message) {
         for piece in message.pieces() {
-            let len = piece.bytes().len() + 3 * separators(piece.bytes()).count();
+            let len = len_once_escaped(piece.bytes());
             match piece {
                 Piece::Own(bytes) => {
                     self.seal();

@@ -56,7 +56,7 @@ impl Shared {
 
     /// A copy to keep in a record, unless the records' pool is full.
     pub fn record(text: &str, budget: &Budget) -> Option<Self> {
-        budget.lasting_record(text.len() + size_of::<Held>()).map(|charge| Self::new(text.to_owned(), charge))
+        budget.waiting_record(text.len() + size_of::<Held>()).map(|charge| Self::new(text.to_owned(), charge))
     }
 
     /// `part` must be a slice of this text.

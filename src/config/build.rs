@@ -156,9 +156,15 @@ fn policy(settings: &Settings) -> Result<Policy, String> {
 }
 
 fn limits(settings: &Settings) -> Result<Limits, String> {
-    let size = |name: &str| settings.size(name).map(|size| size.map(|size| size.min(isize::MAX as u64 / 4) as usize));
-    let message = size("maxMessage")?;
-    let memory = size("maxMemory")?.unwrap_or(limits::MAX_MEMORY.max(3 * message.unwrap_or(0)));
+    let size = |name: &str, most: usize| match settings.size(name)? {
+        Some(bytes) if bytes > most as u64 => {
+            Err(format!("--{name} can be at most {}MiB on this system", most / limits::MIB))
+        }
+        bytes => Ok(bytes.map(|bytes| bytes as usize)),
+    };
+    let message = size("maxMessage", limits::ADDRESSABLE_BYTES / 3)?;
+    let memory =
+        size("maxMemory", limits::ADDRESSABLE_BYTES)?.unwrap_or(limits::MAX_MEMORY.max(3 * message.unwrap_or(0)));
     if memory < limits::MIN_MEMORY {
         return Err("--maxMemory must be at least 4MiB".into());
     }
@@ -234,4 +240,12 @@ fn http(settings: &Settings, headers: &remote::Headers) -> Result<Http, String> 
         session_prefix: instance.unwrap_or_default(),
         tls,
     })
+}
+
+#[cfg(test)]
+impl Config {
+    pub fn for_test(flags: &str) -> Self {
+        let words = flags.split_whitespace().map(str::to_owned).collect();
+        Self::new(Settings::parse(words, Default::default()).unwrap()).unwrap()
+    }
 }

@@ -46,6 +46,13 @@ pub struct Policy {
     pub tools: ToolFilter,
 }
 
+impl Policy {
+    /// Whether each client is to have a server's state to itself, from one call to the next.
+    pub fn keeps_state_apart(&self) -> bool {
+        self.stateful && !self.shared
+    }
+}
+
 #[derive(PartialEq)]
 pub struct ServerConfig {
     pub name: String,

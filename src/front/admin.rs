@@ -1,8 +1,8 @@
 //! The routes that involve no server: health, readiness, metrics and CORS preflight.
 
-use super::Context;
-use super::http::Served;
+use super::context::Context;
 use super::responder::Responder;
+use super::response::Served;
 use crate::config::access::Cors;
 use compact_str::CompactString;
 
@@ -19,13 +19,15 @@ pub enum Page {
 
 pub fn serve(context: &mut Context, responder: &Responder, page: &Page) -> Served {
     match page {
-        Page::Health => responder.text(context, 200, "text/html; charset=utf-8", "ok"),
+        Page::Health => responder.text(context, 200, "text/html; charset=utf-8", "ok").into(),
         Page::Readiness => match context.hub.handle_readiness_probe() {
-            None => responder.text(context, 200, PLAIN_TEXT, "ok"),
-            Some(reason) => responder.text(context, 503, PLAIN_TEXT, reason),
+            None => responder.text(context, 200, PLAIN_TEXT, "ok").into(),
+            Some(reason) => responder.text(context, 503, PLAIN_TEXT, reason).into(),
         },
         Page::Metrics => Served::Metrics,
-        Page::Options(_) if matches!(context.hub.config.access.cors, Cors::Off) => {
+        Page::Options(_)
+            if matches!(context.hub.config.access.cors, Cors::Off) && responder.allowed_origin.is_none() =>
+        {
             responder.begin(context, 200);
             context.outbox.push("Allow: GET,HEAD,POST,DELETE,OPTIONS\r\nContent-Length: 0\r\n\r\n");
             Served::Answered

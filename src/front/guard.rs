@@ -1,6 +1,6 @@
 //! Decides who may call: the web origin, the host name and the token.
 
-use super::request::Head;
+use super::head::Head;
 use super::responder::Responder;
 use crate::codec::http_head;
 use crate::config::access::{self, Access, Cors};
@@ -33,12 +33,10 @@ pub fn check_origin(access: &Access, head: &Head, responder: &mut Responder) -> 
         Cors::Any => true,
         Cors::Off => web.is_some_and(|(_, authority)| is_loopback(authority)),
         Cors::Listed { exact, patterns } => {
-            let is_listed =
-                exact.iter().any(|it| it.eq_ignore_ascii_case(origin)) || patterns.iter().any(|it| it.is_match(origin));
-            responder.allowed_origin = is_listed.then(|| origin.into());
-            is_listed
+            exact.iter().any(|it| it.eq_ignore_ascii_case(origin)) || patterns.iter().any(|it| it.is_match(origin))
         }
     };
+    responder.allowed_origin = is_allowed.then(|| origin.into());
     // Desktop applications send origins of their own, which no web page can forge.
     let is_web = web.is_some() || origin == "null";
     if is_allowed || !is_web { Ok(()) } else { Err(Fault::http(403, "This Origin is not allowed (--cors)")) }
@@ -52,13 +50,15 @@ pub fn check_host(access: &Access, host: Option<&str>) -> Result<(), Fault> {
     if is_allowed { Ok(()) } else { Err(Fault::http(403, "This Host is not allowed (--allowedHosts)")) }
 }
 
-pub fn identify(access: &Access, head: &Head) -> Result<Caller, Fault> {
+/// Also tells the responder whether a token was offered.
+pub fn identify(access: &Access, head: &Head, responder: &mut Responder) -> Result<Caller, Fault> {
     let mut caller = Caller::default();
     if !access.tokens.is_empty() {
         let authorization = head.text("authorization").and_then(|value| value.split_once(' '));
         let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-        let mut offered =
-            [bearer, head.text("x-api-key")].into_iter().flatten().map(|token| access::digest(token.trim().as_bytes()));
+        let tokens = [bearer, head.text("x-api-key")];
+        responder.was_offered_token = tokens.iter().any(Option::is_some);
+        let mut offered = tokens.into_iter().flatten().map(|token| access::digest(token.trim().as_bytes()));
         let known = offered
             .find(|offered| access.tokens.iter().fold(Choice::from(0), |any, token| any | token.ct_eq(offered)).into());
         caller.token = known.ok_or_else(|| {
@@ -71,4 +71,43 @@ pub fn identify(access: &Access, head: &Head) -> Result<Caller, Fault> {
     let entries: Vec<CString> = entries.collect();
     caller.variables = (!entries.is_empty()).then(|| entries.into());
     Ok(caller)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::model::Config;
+
+    fn with_head<T>(name: &str, value: &str, step: impl FnOnce(&Head, &mut Responder) -> T) -> (T, Responder) {
+        let (headers, mut responder) = ([httparse::Header { name, value: value.as_bytes() }], Responder::default());
+        (
+            step(
+                &Head { method: "POST", path: "/mcp", has_trailing_slash: false, query: "", headers: &headers },
+                &mut responder,
+            ),
+            responder,
+        )
+    }
+
+    #[test]
+    fn without_cors_only_a_loopback_page_is_allowed_and_told_so() {
+        let access = Config::for_test("--demo").access;
+        let cases = [
+            ("http://localhost:6274", true, true),
+            ("vscode-file://app", true, false),
+            ("http://localhost.example", false, false),
+        ];
+        for (origin, is_served, is_named) in cases {
+            let (outcome, responder) =
+                with_head("Origin", origin, |head, responder| check_origin(&access, head, responder));
+            assert_eq!((outcome.is_ok(), responder.allowed_origin.is_some()), (is_served, is_named), "{origin}");
+        }
+    }
+
+    #[test]
+    fn a_host_is_allowed_with_any_port_and_in_any_case() {
+        let access = Config::for_test("--demo --allowedHosts mcp.example").access;
+        let hosts = [Some("MCP.example:8443"), Some("mcp.example.other"), None];
+        assert_eq!(hosts.map(|host| check_host(&access, host).is_ok()), [true, false, false]);
+    }
 }

@@ -1,11 +1,12 @@
 //! One HTTP/1.1 connection: a head, a body, a response, and then the next.
 
+use super::context::{Appetite, Context};
 use super::request::{Accepted, Refusal, Request};
 use super::responder::Responder;
-use super::response::Response;
+use super::response::{Response, Served};
 use super::router::Route;
 use super::websocket::WebSocket;
-use super::{Appetite, Context, admin, sse, streamable};
+use super::{admin, sse, streamable};
 use crate::base::Time;
 use crate::base::text::Frame;
 use crate::codec::body::Body;
@@ -28,13 +29,6 @@ enum Phase {
 struct Upload {
     request: Request,
     body: Body,
-}
-
-/// What a route has done with a request.
-pub(super) enum Served {
-    Answered,
-    Pending(Response),
-    Metrics,
 }
 
 pub struct Http {
@@ -172,7 +166,7 @@ impl Http {
             Route::Admin(page) => Ok(admin::serve(context, responder, &page)),
             Route::WebSocket(..) => Ok(Served::Answered),
         };
-        match served.unwrap_or_else(|fault| responder.fault(context, &fault, None)) {
+        match served.unwrap_or_else(|fault| responder.fault(context, &fault, None).into()) {
             Served::Answered => self.finish(context),
             Served::Metrics => self.phase = Phase::Metrics,
             Served::Pending(mut response) => {

@@ -2,7 +2,9 @@
 
 mod admin;
 mod channel;
+mod context;
 mod guard;
+mod head;
 pub mod http;
 mod request;
 mod responder;
@@ -13,38 +15,12 @@ pub mod stdio;
 mod streamable;
 mod websocket;
 
+pub use context::{Appetite, Context};
+
 use crate::base::Time;
-use crate::base::inbox::Inbox;
-use crate::base::outbox::Outbox;
 use crate::hub::Hub;
 use crate::hub::ports::{ConnId, Order};
 use crate::rpc::fault::Fault;
-
-pub struct Context<'a> {
-    pub hub: &'a mut Hub,
-    pub conn: ConnId,
-    pub outbox: &'a mut Outbox,
-    /// Holds whatever message is partly read.
-    pub inbox: &'a mut Inbox,
-    /// For the `Date` header.
-    pub date: &'a str,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Appetite {
-    /// Between requests, with nothing under way.
-    Idle,
-    Head,
-    /// In a body, of which this many more bytes have been announced.
-    Reading(u64),
-    /// A channel, which is read while its replies are written.
-    Always,
-    /// Further input waits for the response to end.
-    Responding,
-    Metrics,
-    /// The connection ends once its output has left.
-    Closing,
-}
 
 pub enum Front {
     Http(http::Http),

@@ -1,31 +1,17 @@
 //! Reads a request's head. Whatever can be refused without its body is refused here.
 
+use super::context::Context;
+use super::guard;
+use super::head::Head;
 use super::responder::Responder;
 use super::router::{self, Route};
-use super::{Context, guard};
 use crate::base::budget::Charge;
 use crate::codec::body::{Body, Framing};
 use crate::codec::http_head;
 use crate::hub::ports::Caller;
 use crate::limits;
 use crate::rpc::fault::Fault;
-use httparse::Header;
 use std::mem::MaybeUninit;
-
-pub struct Head<'a> {
-    pub method: &'a str,
-    /// Without a trailing slash, so the root is empty.
-    pub path: &'a str,
-    pub has_trailing_slash: bool,
-    pub query: &'a str,
-    pub headers: &'a [Header<'a>],
-}
-
-impl<'a> Head<'a> {
-    pub fn text(&self, name: &str) -> Option<&'a str> {
-        http_head::text(self.headers, name)
-    }
-}
 
 pub struct Request {
     pub route: Route,
@@ -121,7 +107,7 @@ impl Request {
         }
         origin?;
         guard::check_host(access, host)?;
-        let caller = guard::identify(access, head)?;
+        let caller = guard::identify(access, head, responder)?;
         Ok((router::route(context.hub, head)?, caller))
     }
 }

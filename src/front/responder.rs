@@ -1,12 +1,14 @@
 //! Writes response heads, and responses that are complete at once.
 
-use super::Context;
-use super::http::Served;
+use super::context::Context;
 use crate::base::budget::Pool;
 use crate::base::message::Message;
 use crate::config::access::Cors;
 use crate::mcp::names::SessionName;
 use crate::rpc::fault::Fault;
+
+/// The whole response has been written.
+pub struct Answered;
 
 /// What the request decided about its response.
 #[derive(Default)]
@@ -15,8 +17,14 @@ pub struct Responder {
     pub keeps_alive: bool,
     is_head: bool,
     pub allowed_origin: Option<Box<str>>,
+    pub was_offered_token: bool,
     pub session: Option<SessionName>,
+    /// Some clients end their whole session at any HTTP error, so there a call's failure goes with status 200.
+    pub is_in_session: bool,
 }
+
+/// What a web page may read beside the body.
+const EXPOSED_HEADERS: &str = "Mcp-Session-Id, WWW-Authenticate, Retry-After";
 
 /// The status line, and the headers that this status always has.
 fn status_lines(status: u16) -> &'static str {
@@ -26,7 +34,7 @@ fn status_lines(status: u16) -> &'static str {
         202 => "HTTP/1.1 202 Accepted\r\n",
         204 => "HTTP/1.1 204 No Content\r\n",
         400 => "HTTP/1.1 400 Bad Request\r\n",
-        401 => "HTTP/1.1 401 Unauthorized\r\nWWW-Authenticate: Bearer realm=\"tidegate\"\r\n",
+        401 => "HTTP/1.1 401 Unauthorized\r\n",
         403 => "HTTP/1.1 403 Forbidden\r\n",
         404 => "HTTP/1.1 404 Not Found\r\n",
         405 => "HTTP/1.1 405 Method Not Allowed\r\n",
@@ -35,7 +43,9 @@ fn status_lines(status: u16) -> &'static str {
         410 => "HTTP/1.1 410 Gone\r\n",
         413 => "HTTP/1.1 413 Content Too Large\r\n",
         415 => "HTTP/1.1 415 Unsupported Media Type\r\n",
-        426 => "HTTP/1.1 426 Upgrade Required\r\nSec-WebSocket-Version: 13\r\n",
+        426 => {
+            "HTTP/1.1 426 Upgrade Required\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
+        }
         431 => "HTTP/1.1 431 Request Header Fields Too Large\r\n",
         503 => "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n",
         _ => "HTTP/1.1 500 Internal Server Error\r\n",
@@ -44,7 +54,7 @@ fn status_lines(status: u16) -> &'static str {
 
 impl Responder {
     pub fn new(is_http_1_1: bool, keeps_alive: bool, is_head: bool) -> Self {
-        Self { is_http_1_1, keeps_alive, is_head, allowed_origin: None, session: None }
+        Self { is_http_1_1, keeps_alive, is_head, ..Self::default() }
     }
 
     pub fn stays_open(&self, context: &Context) -> bool {
@@ -65,20 +75,24 @@ impl Responder {
             (true, false) => outbox.push("Connection: keep-alive\r\n"),
             (true, true) => {}
         }
+        if status == 401 {
+            let error = if self.was_offered_token { r#", error="invalid_token""# } else { "" };
+            outbox.push_format(format_args!("WWW-Authenticate: Bearer realm=\"tidegate\"{error}\r\n"));
+        }
         let allowed = match &config.access.cors {
-            Cors::Off => None,
+            Cors::Off if self.allowed_origin.is_none() => None,
             Cors::Any => Some("*"),
-            Cors::Listed { .. } => {
+            Cors::Off | Cors::Listed { .. } => {
                 outbox.push("Vary: Origin\r\n");
                 self.allowed_origin.as_deref()
             }
         };
         if let Some(origin) = allowed {
             outbox.push_format(format_args!(
-                "Access-Control-Allow-Origin: {origin}\r\nAccess-Control-Expose-Headers: Mcp-Session-Id\r\n"
+                "Access-Control-Allow-Origin: {origin}\r\nAccess-Control-Expose-Headers: {EXPOSED_HEADERS}\r\n"
             ));
         }
-        if let Some(session) = self.session {
+        if let Some(session) = &self.session {
             outbox.push_format(format_args!("Mcp-Session-Id: {}{session}\r\n", config.http.session_prefix));
         }
     }
@@ -90,38 +104,38 @@ impl Responder {
         context.outbox.push("\r\n\r\n");
     }
 
-    pub fn empty(&self, context: &mut Context, status: u16) -> Served {
+    pub fn empty(&self, context: &mut Context, status: u16) -> Answered {
         self.begin(context, status);
         context.outbox.push(if status == 204 { "\r\n" } else { "Content-Length: 0\r\n\r\n" });
-        Served::Answered
+        Answered
     }
 
-    pub fn text(&self, context: &mut Context, status: u16, content_type: &str, body: &str) -> Served {
+    pub fn text(&self, context: &mut Context, status: u16, content_type: &str, body: &str) -> Answered {
         self.begin(context, status);
         Self::announce(context, content_type, body.len());
         context.outbox.push(if self.is_head { "" } else { body });
-        Served::Answered
+        Answered
     }
 
-    pub fn json(&self, context: &mut Context, status: u16, body: &Message) -> Served {
+    pub fn json(&self, context: &mut Context, status: u16, body: &Message) -> Answered {
         self.begin(context, status);
         self.end_with_json(context, body)
     }
 
-    fn end_with_json(&self, context: &mut Context, body: &Message) -> Served {
+    fn end_with_json(&self, context: &mut Context, body: &Message) -> Answered {
         Self::announce(context, "application/json", body.len());
         if !self.is_head {
             context.outbox.push_message(body);
         }
-        Served::Answered
+        Answered
     }
 
-    pub fn fault(&self, context: &mut Context, fault: &Fault, id: Option<&str>) -> Served {
+    pub fn fault(&self, context: &mut Context, fault: &Fault, id: Option<&str>) -> Answered {
         log::debug!("Refusing a request with {}: {}", fault.status, fault.message);
         self.json(context, fault.status, &fault.response(id, &context.hub.budget, Pool::Reply))
     }
 
-    pub fn method_not_allowed(&self, context: &mut Context, allowed: &str) -> Served {
+    pub fn method_not_allowed(&self, context: &mut Context, allowed: &str) -> Answered {
         self.begin(context, 405);
         context.outbox.push_format(format_args!("Allow: {allowed}\r\n"));
         self.end_with_json(

@@ -1,8 +1,8 @@
 //! A response that waits for the hub: one JSON body, or an event stream.
 //! Its head is held back for as long as the status may still change.
 
-use super::Context;
-use super::responder::Responder;
+use super::context::Context;
+use super::responder::{Answered, Responder};
 use crate::base::Time;
 use crate::base::outbox::{self, Outbox};
 use crate::hub::Exchange;
@@ -24,6 +24,19 @@ pub enum Form {
     Standing,
     /// The stream of legacy SSE, with the path that its endpoint event names.
     Channel(Box<str>),
+}
+
+/// What a route has done with a request.
+pub enum Served {
+    Answered,
+    Pending(Response),
+    Metrics,
+}
+
+impl From<Answered> for Served {
+    fn from(_: Answered) -> Self {
+        Self::Answered
+    }
 }
 
 pub struct Response {
@@ -173,8 +186,9 @@ impl Response {
 
     /// The reply came first, so head and body leave in one write.
     fn send_whole(&self, context: &mut Context, responder: &Responder, delivery: &Delivery) {
-        if delivery.status != 200 || self.form != Form::Events {
-            responder.json(context, delivery.status, &delivery.message);
+        let status = if responder.is_in_session { 200 } else { delivery.status };
+        if status != 200 || self.form != Form::Events {
+            responder.json(context, status, &delivery.message);
             return;
         }
         let (event, priming) = (Framed::new(delivery), self.priming.map(EventId::to_text));

@@ -1,7 +1,7 @@
 //! Paths to routes. As in supergateway, letter case and one trailing slash do not matter.
 
 use super::admin::Page;
-use super::request::Head;
+use super::head::Head;
 use super::{streamable, websocket};
 use crate::codec::http_head;
 use crate::config::model::{Config, Output};

@@ -1,10 +1,9 @@
 //! The HTTP+SSE transport of 2024-11-05: one stream down, and a POST for each message up.
 
-use super::Context;
 use super::channel::Channel;
-use super::http::Served;
+use super::context::Context;
 use super::responder::Responder;
-use super::response::{Form, Response};
+use super::response::{Form, Response, Served};
 use crate::base::budget::Pool;
 use crate::base::text::{Frame, clip};
 use crate::hub::ports::{Caller, Sender, ServerId};
@@ -49,5 +48,5 @@ pub fn post(
     let text =
         json::validate(body, &context.hub.budget, Pool::Request).map_err(|invalid| Fault::parse(&invalid.reason))?;
     Channel { sender, stream }.submit(context.hub, &text, &Incoming::scan(&text)?)?;
-    Ok(responder.text(context, 202, "text/plain; charset=utf-8", "Accepted"))
+    Ok(responder.text(context, 202, "text/plain; charset=utf-8", "Accepted").into())
 }

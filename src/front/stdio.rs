@@ -1,7 +1,7 @@
 //! The gateway's own stdin and stdout, as a transport for the one client that started it.
 
 use super::channel::Channel;
-use super::{Appetite, Context};
+use super::context::{Appetite, Context};
 use crate::base::budget::Pool;
 use crate::base::message::Message;
 use crate::codec::lines::{Line, Lines};
@@ -20,8 +20,7 @@ pub struct Stdio {
 }
 
 fn send(context: &mut Context, message: &Message) {
-    context.outbox.push_message(message);
-    context.outbox.push("\n");
+    context.outbox.push_line(message);
 }
 
 fn send_fault(context: &mut Context, fault: &Fault, id: Option<&str>) {

@@ -1,10 +1,9 @@
 //! The Streamable HTTP endpoint, for clients of either era.
 
-use super::Context;
-use super::http::Served;
-use super::request::Head;
+use super::context::Context;
+use super::head::Head;
 use super::responder::Responder;
-use super::response::{Form, Response};
+use super::response::{Form, Response, Served};
 use crate::base::budget::Pool;
 use crate::base::text::{Frame, Text};
 use crate::codec::http_head::{self, is_media_type};
@@ -98,8 +97,9 @@ impl Headers {
                 _ => *slot = Some(value.into()),
             };
             if is("mcp-session-id") && !value.is_empty() {
-                session = Some(SessionName::parse(value));
-            } else if is("mcp-protocol-version") {
+                // A proxy may join a repeated header.
+                session = Some(SessionName::parse(value.rsplit(',').next().unwrap_or(value).trim_ascii()));
+            } else if is("mcp-protocol-version") && !value.is_empty() {
                 add(&mut mirrored.version);
             } else if is("mcp-method") {
                 add(&mut mirrored.method);
@@ -142,18 +142,16 @@ pub fn serve(
         (Verb::Post, _) => {
             let text = json::validate(body, &endpoint.context.hub.budget, Pool::Request)
                 .map_err(|invalid| Fault::parse(&invalid.reason))?;
-            Ok(endpoint.post(&text).unwrap_or_else(|fault| {
-                endpoint.responder.fault(endpoint.context, &fault, envelope::readable_id(&text))
-            }))
+            Ok(endpoint.post(&text).unwrap_or_else(|fault| endpoint.refuse(&text, fault)))
         }
         (Verb::Get, true) => endpoint.get(),
         (Verb::Delete, true) => {
             let session = endpoint.find_session()?;
             endpoint.context.hub.end_session(session, &Fault::failed("The session was deleted"));
-            Ok(endpoint.responder.empty(endpoint.context, 200))
+            Ok(endpoint.responder.empty(endpoint.context, 200).into())
         }
-        (_, true) => Ok(endpoint.responder.method_not_allowed(endpoint.context, "GET, POST, DELETE")),
-        (_, false) => Ok(endpoint.responder.method_not_allowed(endpoint.context, "POST")),
+        (_, true) => Ok(endpoint.responder.method_not_allowed(endpoint.context, "GET, POST, DELETE").into()),
+        (_, false) => Ok(endpoint.responder.method_not_allowed(endpoint.context, "POST").into()),
     }
 }
 
@@ -165,8 +163,18 @@ struct Endpoint<'a, 'b> {
 }
 
 impl Endpoint<'_, '_> {
+    fn refuse(&mut self, text: &str, mut fault: Fault) -> Served {
+        // With an id, some clients take this for the failure of one call, and never start a new session.
+        let id = envelope::readable_id(text).filter(|_| fault.code != SESSION_NOT_FOUND);
+        let is_request = id.is_some() && json::get(text, "method").is_some();
+        if fault.status == 503 && is_request && self.responder.is_in_session {
+            fault.status = 200;
+        }
+        self.responder.fault(self.context, &fault, id).into()
+    }
+
     fn find_session(&mut self) -> Result<SessionId, Fault> {
-        let name = self.headers.session.ok_or_else(|| {
+        let name = self.headers.session.clone().ok_or_else(|| {
             Fault::http(400, "Bad Request: the Mcp-Session-Id header is missing; send initialize first")
         })?;
         let found = if let Some(SessionName::Stored(secret)) = name {
@@ -176,6 +184,7 @@ impl Endpoint<'_, '_> {
         };
         let session = found.ok_or_else(|| Fault::new(404, SESSION_NOT_FOUND, "Session not found"))?;
         (self.sender.session, self.responder.session) = (Some(session), name);
+        self.responder.is_in_session = true;
         self.read_version().map(|()| session)
     }
 
@@ -198,8 +207,10 @@ impl Endpoint<'_, '_> {
         if self.context.hub.is_stateful(self.sender.server) {
             return self.find_session().map(drop);
         }
-        if let Some(Some(SessionName::Visitor(visitor))) = self.headers.session {
+        if let Some(Some(SessionName::Visitor(visitor))) = self.headers.session.take() {
             self.sender.visitor = Some(visitor);
+            // Another replica can serve this client, and a 503 is what sends it there.
+            self.responder.is_in_session = !self.context.hub.is_draining();
         }
         self.read_version()
     }
@@ -212,7 +223,7 @@ impl Endpoint<'_, '_> {
         Ok(match self.context.hub.resume(self.context.conn, session, self.headers.last_event)? {
             Resumption::Live(exchange) => Served::Pending(Response::new(Some(exchange), Form::Standing, true)),
             Resumption::Replayed => Served::Pending(Response::new(None, Form::Standing, true)),
-            Resumption::Finished => self.responder.empty(self.context, 204),
+            Resumption::Finished => self.responder.empty(self.context, 204).into(),
         })
     }
 
@@ -251,7 +262,7 @@ impl Endpoint<'_, '_> {
             return self.request(text, &message);
         }
         self.context.hub.handle_notice(&self.sender, text, &message)?;
-        Ok(self.responder.empty(self.context, 202))
+        Ok(self.responder.empty(self.context, 202).into())
     }
 
     fn post_batch(&mut self, text: &Text, members: &[&str]) -> Result<Served, Fault> {
@@ -265,7 +276,7 @@ impl Endpoint<'_, '_> {
         let (form, carrier) = self.form(Era::Legacy, Method::Other)?;
         Ok(match self.context.hub.handle_batch(&mut self.sender, carrier, text, members)? {
             Some(exchange) => Served::Pending(Response::new(Some(exchange), form, true)),
-            None => self.responder.empty(self.context, 202),
+            None => self.responder.empty(self.context, 202).into(),
         })
     }
 
@@ -289,5 +300,37 @@ impl Endpoint<'_, '_> {
         let exchange = self.context.hub.open_exchange(carrier, self.sender.session, None)?;
         self.context.hub.handle_request(&mut self.sender, exchange.stream, text, request);
         Ok(Served::Pending(Response::new(Some(exchange), form, request.era() == Era::Legacy)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headers(name: &str, value: &str) -> Headers {
+        let headers = [httparse::Header { name, value: value.as_bytes() }];
+        Headers::new(&Head { method: "GET", path: "/mcp", has_trailing_slash: false, query: "", headers: &headers })
+            .unwrap()
+    }
+
+    #[test]
+    fn events_are_sent_only_to_a_client_that_names_them() {
+        let cases = [
+            ("*/*", true, false),
+            ("", true, false),
+            ("text/*", false, true),
+            ("application/json, text/event-stream;q=0", true, false),
+        ];
+        for (accept, takes_json, names_events) in cases {
+            let headers = headers("Accept", accept);
+            assert_eq!((headers.takes_json, headers.names_events), (takes_json, names_events), "{accept}");
+        }
+    }
+
+    #[test]
+    fn what_proxies_do_to_headers_is_undone() {
+        let id = "00000000-0000-0000-0000-000000000000";
+        assert_eq!(headers("Mcp-Session-Id", &format!("{id}, {id}")).session, Some(SessionName::parse(id)));
+        assert_eq!(headers("MCP-Protocol-Version", "").mirrored.version, None);
     }
 }

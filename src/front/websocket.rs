@@ -1,9 +1,9 @@
 //! WebSocket: one JSON-RPC message in each WebSocket message.
 
 use super::channel::Channel;
-use super::request::Head;
+use super::context::{Appetite, Context};
+use super::head::Head;
 use super::responder::Responder;
-use super::{Appetite, Context};
 use crate::base::Time;
 use crate::base::budget::Pool;
 use crate::base::message::Message;

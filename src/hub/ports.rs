@@ -24,6 +24,11 @@ pub struct Caller {
 }
 
 impl Caller {
+    #[cfg(test)]
+    pub fn for_test(token: u8) -> Self {
+        Self { token: [token; 20], variables: None }
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.variables.iter().flat_map(|all| all.iter()).map(|entry| entry.count_bytes() + 32).sum()
     }

@@ -29,6 +29,8 @@ pub const STDIO_DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 // Sizes.
 pub const MIN_MEMORY: usize = 4 * MIB;
+/// Half of the address space, which is 2 GiB on a 32-bit system.
+pub const ADDRESSABLE_BYTES: usize = usize::MAX / 2 + 1;
 pub const MAX_RECORD_POOL: usize = 1024 * MIB;
 pub const HUGE_PAGE_BYTES: usize = 2 * MIB;
 pub const READ_BYTES: usize = 64 * KIB;
@@ -38,6 +40,8 @@ pub const HEAD_BYTES: usize = 32 * KIB;
 pub const HEADERS: usize = 100;
 pub const ID_BYTES: usize = 64 * KIB;
 pub const LABEL_BYTES: usize = 128;
+/// A stateless session id carries these, and proxies limit the size of a head.
+pub const EXTRA_CAPABILITY_BYTES: usize = 2 * KIB;
 pub const JSON_DEPTH: usize = 10_000;
 pub const BATCH_MEMBERS: usize = 100;
 pub const SPLICE_EDITS: usize = 8192;
@@ -47,7 +51,7 @@ pub const LOG_QUEUE_BYTES: usize = 256 * KIB;
 pub const LOG_LINE_BYTES: usize = 4 * KIB;
 /// Unsent output past which the peer that produces it is paused.
 pub const BACKLOG_BYTES: usize = 64 * KIB;
-pub const UNREAD_RETORT_BYTES: usize = 16 * KIB;
+pub const UNREAD_REFUSAL_BYTES: usize = 16 * KIB;
 /// What a session with an ordinary `initialize` is charged, with a margin for those that queue.
 pub const SESSION_BYTES: usize = 1200;
 /// The state of a TLS connection with a record under way in each direction.
@@ -70,9 +74,9 @@ impl Share {
     /// Past this, idle connections are closed down to `TRIMMED_CONNECTIONS`.
     pub const UNCROWDED: Self = Self(10);
     pub const SUBSCRIPTIONS: Self = Self(11);
-    /// Sessions, and whatever else may sit idle.
+    /// Past this, a new session needs the place of an old one.
     pub const LASTING: Self = Self(12);
-    /// What a server makes, such as questions.
+    /// Sessions, handshakes and questions.
     pub const WAITING: Self = Self(13);
     /// The rest is left for connections, so that health checks and DELETE get through.
     pub const CALLS: Self = Self(15);
@@ -84,10 +88,12 @@ pub const REPLAY_BYTES: usize = MIB;
 pub const QUESTIONS_A_LINK: usize = 256;
 pub const SUBSCRIPTIONS_A_LISTEN: usize = 1024;
 pub const ABANDONED_CALLS: usize = 256;
-pub const TASK_TOKENS: usize = 64;
+pub const TASK_TOKENS: usize = 1024;
 pub const PARKED_MESSAGES: usize = 32;
 pub const INPUT_ROUNDS: u32 = 32;
 pub const FAILED_STARTS: u32 = 5;
+/// Clients that may be evicted at once for children that have yet to show that they can start.
+pub const EVICTIONS_ON_TRUST: u32 = 16;
 
 // Work in one turn of the loop.
 pub const READS_A_TURN: usize = 4;
@@ -118,8 +124,8 @@ pub const SPARE_DELAY: Duration = Duration::from_millis(50);
 pub const MEASUREMENT_AGE: Duration = Duration::from_millis(250);
 /// A child younger than this may still be growing to what its like were seen to need.
 pub const CHILD_YOUTH: Duration = Duration::from_secs(5);
-/// How long a first child may keep others waiting to see what it needs.
-pub const GAUGING: Duration = Duration::from_secs(15);
+/// How long a child that is starting may keep others waiting to see what comes of it.
+pub const SLOW_START: Duration = Duration::from_secs(15);
 pub const REPLAY_AGE: Duration = Duration::from_secs(30);
 pub const EVICT_UNATTACHED: Duration = Duration::from_secs(5);
 pub const EVICT_STREAMING: Duration = Duration::from_secs(5 * 60);

@@ -1,6 +1,7 @@
 //! Translation between a legacy client and a modern server.
 
 use super::abilities::Abilities;
+use super::extras::Extras;
 use super::handshake::{self, GATEWAY_INFO};
 use super::incoming::{Incoming, Method};
 use super::level::Level;
@@ -15,20 +16,25 @@ use crate::rpc::json;
 use crate::rpc::splice::Splice;
 
 /// The members of `_meta` that say who is calling, from a session's `initialize`.
-pub fn session_identity(initialize: &Shared, declares_roots: bool, splice: &mut Splice, budget: &Budget) -> String {
+pub fn session_identity(
+    initialize: &Shared,
+    declares_roots: bool,
+    splice: &mut Splice,
+    budget: &Budget,
+) -> Result<String, Fault> {
     let param = |name: &str| json::at_path(initialize, &["params", name]).filter(|value| json::is_object(value));
-    let capabilities = param("capabilities").map_or("{}".into(), |capabilities| {
-        handshake::hide_tasks(splice, capabilities, if declares_roots { &[] } else { &["roots"] });
-        if let Some(roots) = json::get(capabilities, "roots") {
-            splice.replace(roots, "{}");
-        }
-        splice.finish(&Text::Borrowed(initialize), capabilities, budget, Pool::Request).to_string()
-    });
-    identity(&capabilities, param("clientInfo").unwrap_or(GATEWAY_INFO))
+    let client_info = param("clientInfo").unwrap_or(GATEWAY_INFO);
+    let Some(capabilities) = param("capabilities") else { return Ok(identity("{}", client_info)) };
+    handshake::hide_tasks(splice, capabilities, if declares_roots { &[] } else { &["roots"] });
+    if let Some(roots) = json::get(capabilities, "roots") {
+        splice.replace(roots, "{}");
+    }
+    let capabilities = splice.finish(&Text::Borrowed(initialize), capabilities, budget, Pool::Request)?;
+    Ok(identity(&capabilities.to_string(), client_info))
 }
 
-pub fn stateless_identity(abilities: Abilities) -> String {
-    identity(&abilities.to_string(), GATEWAY_INFO)
+pub fn stateless_identity(abilities: Abilities, extras: &Extras) -> String {
+    identity(&extras.beside(abilities), GATEWAY_INFO)
 }
 
 fn identity(capabilities: &str, client_info: &str) -> String {

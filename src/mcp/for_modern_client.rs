@@ -1,7 +1,7 @@
 //! Translation between a modern client and a legacy server.
 
 use super::abilities::Abilities;
-use super::handshake::Intro;
+use super::handshake::Greeting;
 use super::incoming::{Incoming, Method};
 use super::version::{MODERN, Version};
 use super::{code, meta};
@@ -52,23 +52,25 @@ fn set_meta(
     }
 }
 
-pub fn edit_reply(splice: &mut Splice, reply: &Envelope, method: Method, intro: &Intro) {
+pub fn edit_reply(splice: &mut Splice, reply: &Envelope, method: Method, greeting: &Greeting) {
     if let Some(result) = reply.result.filter(|result| json::is_object(result)) {
         let [comma, caching] = if method.is_cacheable() { [",", NO_CACHING] } else { [""; 2] };
         let more = format_args!(r#""resultType":"complete"{comma}{caching}"#);
-        set_meta(
-            splice,
-            result,
-            (meta::SERVER_INFO, intro.server_info()),
-            &["resultType", "ttlMs", "cacheScope"],
-            Some(more),
-        );
+        // Legacy servers end a list with an empty cursor, which a modern client must follow, for ever.
+        let is_last_page = method.is_listing() && json::get(result, "nextCursor") == Some(r#""""#);
+        let replaced = ["resultType", "ttlMs", "cacheScope", "nextCursor"];
+        let replaced = if is_last_page { &replaced[..] } else { &replaced[..3] };
+        set_meta(splice, result, (meta::SERVER_INFO, greeting.server_info()), replaced, Some(more));
     }
     if matches!(reply.error_code(), Some(code::LEGACY_RESOURCE_NOT_FOUND | code::LEGACY_URL_ELICITATION))
         && let Some(old) = reply.error.and_then(|error| json::get(error, "code"))
     {
         splice.replace(old, &INVALID_PARAMS.to_string());
     }
+}
+
+pub fn is_legacy_only(notification: &str) -> bool {
+    matches!(notification, "notifications/elicitation/complete" | "notifications/tasks/status")
 }
 
 /// The HTTP status of a modern response.
@@ -80,14 +82,15 @@ pub fn status(reply: &Envelope) -> u16 {
     }
 }
 
-pub fn push_discover_result(message: &mut Message, splice: &mut Splice, intro: &Intro) {
+pub fn push_discover_result(message: &mut Message, splice: &mut Splice, greeting: &Greeting) -> Result<(), Fault> {
     // Naming the server's own revision lets a bridge with a legacy client skip translating twice.
-    let own = Version::parse(intro.version()).unwrap_or(Version::NEWEST).as_str();
+    let own = Version::parse(greeting.version()).unwrap_or(Version::NEWEST).as_str();
     message.push_format(format_args!(
         r#"{{"resultType":"complete","supportedVersions":["{MODERN}","{own}"],{NO_CACHING},"#
     ));
-    intro.push_offer(message, splice);
-    message.push_format(format_args!(r#","_meta":{{"{}":{}}}}}"#, meta::SERVER_INFO, intro.server_info()));
+    greeting.push_offer(message, splice)?;
+    message.push_format(format_args!(r#","_meta":{{"{}":{}}}}}"#, meta::SERVER_INFO, greeting.server_info()));
+    Ok(())
 }
 
 /// Tags a notification with the id of the client's `subscriptions/listen`.
@@ -108,16 +111,17 @@ pub fn push_input_request(
     method: &str,
     source: &Text,
     params: Option<&str>,
-) {
+) -> Result<(), Fault> {
     message.push_format(format_args!(r#"{{"method":"{method}","params":"#));
     match params.filter(|params| json::is_object(params)) {
         Some(params) => {
             splice.remove(params, &["elicitationId", "task"]);
-            splice.finish_into(message, source, params);
+            splice.finish_into(message, source, params)?;
         }
         None => message.push("{}"),
     }
     message.push("}");
+    Ok(())
 }
 
 /// The elicitations that a legacy server demands through an error.

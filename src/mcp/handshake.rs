@@ -1,25 +1,38 @@
 //! How a conversation with a server begins, and what the server says of itself.
 
 use super::abilities::Abilities;
+use super::extras::{Extras, TASKS_EXTENSION};
 use super::meta;
 use super::version::{Era, MODERN, Version};
 use crate::base::budget::{Budget, Pool};
 use crate::base::message::Message;
 use crate::base::text::{Shared, Text};
+use crate::rpc::fault::Fault;
 use crate::rpc::json;
 use crate::rpc::splice::Splice;
 use std::fmt;
 
 pub const GATEWAY_INFO: &str = concat!(r#"{"name":"tidegate","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
-const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
 
 /// What the gateway tells a server when it makes the handshake for a client.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Terms {
     /// The era to try first.
     pub era: Era,
     pub version: Version,
     pub abilities: Abilities,
+    pub extras: Extras,
+}
+
+impl Terms {
+    /// For a server whose clients are not known yet.
+    pub fn plain(era: Era, version: Version, abilities: Abilities) -> Self {
+        Self { era, version, abilities, extras: Extras::default() }
+    }
+
+    fn capabilities(&self) -> String {
+        self.extras.beside(self.abilities)
+    }
 }
 
 #[derive(Clone)]
@@ -32,9 +45,9 @@ pub enum Hello {
 }
 
 impl Hello {
-    pub fn terms(&self) -> Option<Terms> {
+    pub fn terms(&self) -> Option<&Terms> {
         match self {
-            Self::Composed(terms) | Self::Adapted(terms, _) => Some(*terms),
+            Self::Composed(terms) | Self::Adapted(terms, _) => Some(terms),
             Self::Verbatim(_) => None,
         }
     }
@@ -43,22 +56,22 @@ impl Hello {
         self.terms().map_or(Era::Legacy, |terms| terms.era)
     }
 
-    pub fn initialize(&self, id: u64, splice: &mut Splice, budget: &Budget) -> Message {
+    pub fn initialize(&self, id: u64, splice: &mut Splice, budget: &Budget) -> Result<Message, Fault> {
         let request = match self {
             Self::Adapted(_, request) | Self::Verbatim(request) => request,
-            Self::Composed(Terms { version, abilities, .. }) => {
-                let version = version.as_str();
+            Self::Composed(terms) => {
+                let (version, capabilities) = (terms.version.as_str(), terms.capabilities());
                 let params = format_args!(
-                    r#""protocolVersion":"{version}","capabilities":{abilities},"clientInfo":{GATEWAY_INFO}"#
+                    r#""protocolVersion":"{version}","capabilities":{capabilities},"clientInfo":{GATEWAY_INFO}"#
                 );
-                return request(budget, id, "initialize", params);
+                return Ok(request(budget, id, "initialize", params));
             }
         };
         if let Some(old) = json::get(request, "id") {
             splice.replace_with_number(old, id);
         }
         if let Some((terms, old)) = self.terms().zip(json::at_path(request, &["params", "capabilities"])) {
-            splice.replace(old, &terms.abilities.to_string());
+            splice.replace(old, &terms.capabilities());
         }
         splice.finish(&Text::Shared(request.clone()), request, budget, Pool::Request)
     }
@@ -105,12 +118,12 @@ pub fn hide_tasks(splice: &mut Splice, capabilities: &str, also: &[&str]) {
 
 /// A server's result for `initialize` or `server/discover`.
 #[derive(Clone)]
-pub struct Intro {
+pub struct Greeting {
     pub era: Era,
     pub result: Shared,
 }
 
-impl Intro {
+impl Greeting {
     pub fn capabilities(&self) -> &str {
         json::get(&self.result, "capabilities").filter(|it| json::is_object(it)).unwrap_or("{}")
     }
@@ -134,14 +147,20 @@ impl Intro {
         }
     }
 
-    /// The members that an introduction has in either era.
-    pub fn push_offer(&self, message: &mut Message, splice: &mut Splice) {
+    /// The revision of a legacy client that asked for one. It gets no newer one, unless it owns the server.
+    pub fn agreed_version(&self, asked: Version, is_owner: bool) -> Version {
+        let chosen = Version::parse(self.version()).unwrap_or(Version::NEWEST);
+        if (is_owner && self.era == Era::Legacy) || chosen < asked { chosen } else { asked }
+    }
+
+    /// The members that a greeting has in either era.
+    pub fn push_offer(&self, message: &mut Message, splice: &mut Splice) -> Result<(), Fault> {
         let source = Text::Shared(self.result.clone());
         message.push(r#""capabilities":"#);
         match json::get(&self.result, "capabilities") {
             Some(capabilities) => {
                 hide_tasks(splice, capabilities, &[]);
-                splice.finish_into(message, &source, capabilities);
+                splice.finish_into(message, &source, capabilities)?;
             }
             None => message.push("{}"),
         }
@@ -149,6 +168,7 @@ impl Intro {
             message.push(r#","instructions":"#);
             message.push_slice(&source, instructions);
         }
+        Ok(())
     }
 
     /// The result for a legacy client's `initialize`. A client that owns a legacy server gets it untouched.
@@ -156,23 +176,25 @@ impl Intro {
         &self,
         message: &mut Message,
         splice: &mut Splice,
-        asked: Option<Version>,
+        asked: Version,
         is_owner: bool,
-    ) {
+    ) -> Result<(), Fault> {
         if self.era == Era::Modern {
-            let version = asked.unwrap_or(Version::NEWEST).as_str();
+            let version = asked.as_str();
             message
                 .push_format(format_args!(r#"{{"protocolVersion":"{version}","serverInfo":{},"#, self.server_info()));
-            self.push_offer(message, splice);
-            return message.push("}");
+            self.push_offer(message, splice)?;
+            message.push("}");
+            return Ok(());
         }
         if !is_owner {
-            let older = asked.filter(|asked| asked.as_str() < self.version());
-            if let Some((older, stated)) = older.zip(json::get(&self.result, "protocolVersion")) {
-                splice.replace(stated, &format!(r#""{}""#, older.as_str()));
+            if asked.as_str() < self.version()
+                && let Some(stated) = json::get(&self.result, "protocolVersion")
+            {
+                splice.replace(stated, &format!(r#""{}""#, asked.as_str()));
             }
             hide_tasks(splice, json::get(&self.result, "capabilities").unwrap_or_default(), &[]);
         }
-        splice.finish_into(message, &Text::Shared(self.result.clone()), &self.result);
+        splice.finish_into(message, &Text::Shared(self.result.clone()), &self.result)
     }
 }

@@ -1,9 +1,10 @@
 //! Tool arguments that a schema marks with `x-mcp-header`, which travel in `Mcp-Param-*` headers too.
 
 use super::headers::{self, ParamHeaders};
+use super::incoming::{Incoming, Method};
 use crate::base::budget::{Budget, Charge, Pool};
 use crate::codec::http_head::is_token;
-use crate::limits::{HEADERS, LABEL_BYTES};
+use crate::limits::{HEAD_BYTES, HEADERS, LABEL_BYTES};
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
 use std::borrow::Cow;
@@ -99,7 +100,11 @@ impl HeaderRules {
         rules.map(|rule| (&*rule.header, json::at_path(arguments, &rule.path).filter(|&value| value != "null")))
     }
 
-    pub fn mirror<'a>(&'a self, tool: &str, arguments: &'a str) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
+    fn knows(&self, tool: &str, header: &str) -> bool {
+        self.by_tool.get(tool).into_iter().flatten().any(|rule| rule.header.eq_ignore_ascii_case(header))
+    }
+
+    fn mirror<'a>(&'a self, tool: &str, arguments: &'a str) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
         self.demanded(tool, arguments).filter_map(|(header, value)| {
             let value = value.filter(|value| !value.starts_with(['{', '[']))?;
             Some((header, json::string(value).unwrap_or(Cow::Borrowed(value))))
@@ -122,5 +127,67 @@ impl HeaderRules {
             }
         }
         Ok(())
+    }
+}
+
+/// The header lines in which a request to a modern remote repeats its body. `given` is the client's own
+/// `Mcp-Param-*` headers, of which those that no rule explains are passed on as they came.
+pub fn mirrored_lines(request: &Incoming, rules: Option<&HeaderRules>, given: &ParamHeaders) -> Result<String, Fault> {
+    let mut lines = String::new();
+    let mut add = |prefix: &str, name: &str, value: &str, is_encoded: bool| {
+        if lines.len() + value.len() > HEAD_BYTES {
+            return Err(Fault::invalid_params(format!("The value for the header {prefix}{name} is too long")));
+        }
+        let value = if is_encoded { Cow::Borrowed(value) } else { headers::encode(value) };
+        lines.extend([prefix, name, ": ", &value, "\r\n"]);
+        Ok(())
+    };
+    add("Mcp-", "Method", &request.envelope.method, false)?;
+    let name = request.header_name();
+    if let Some(name) = &name {
+        add("Mcp-", "Name", name, false)?;
+    }
+    let (tool, rules) = (name.unwrap_or_default(), rules.filter(|_| request.method == Method::CallTool));
+    for (header, value) in rules.iter().flat_map(|rules| rules.mirror(&tool, request.arguments.unwrap_or_default())) {
+        add("Mcp-Param-", header, &value, false)?;
+    }
+    for (header, value) in given.iter().filter(|(header, _)| !rules.is_some_and(|rules| rules.knows(&tool, header))) {
+        add("Mcp-Param-", header, value, true)?;
+    }
+    Ok(lines)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines(request: &str, given: &[(&str, &str)]) -> Result<String, Fault> {
+        let mut rules = HeaderRules::new(&Budget::new(8 << 20, 1 << 20));
+        let schema = r#"{"properties":{"region":{"type":"string","x-mcp-header":"Region"}}}"#;
+        rules.learn(&format!(r#"[{{"name":"go","inputSchema":{schema}}}]"#)).unwrap();
+        let request = format!(r#"{{"jsonrpc":"2.0","id":1,{request}}}"#);
+        let given = given.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        mirrored_lines(&Incoming::scan(&request).unwrap(), Some(&rules), &given)
+    }
+
+    #[test]
+    fn a_known_header_comes_from_the_body_and_an_unknown_one_from_the_client() {
+        let call = r#""method":"tools/call","params":{"name":"go","arguments":{"region":"eu"}}"#;
+        assert_eq!(
+            lines(call, &[("region", "eu"), ("Tenant", "7")]).unwrap(),
+            "Mcp-Method: tools/call\r\nMcp-Name: go\r\nMcp-Param-Region: eu\r\nMcp-Param-Tenant: 7\r\n"
+        );
+    }
+
+    #[test]
+    fn a_task_is_named_and_a_line_break_stays_text() {
+        let get = r#""method":"tasks/get","params":{"taskId":"a\nb"}"#;
+        assert_eq!(lines(get, &[]).unwrap(), "Mcp-Method: tasks/get\r\nMcp-Name: =?base64?YQpi?=\r\n");
+    }
+
+    #[test]
+    fn a_value_that_fits_no_head_is_refused() {
+        let read = format!(r#""method":"resources/read","params":{{"uri":"{}"}}"#, "x".repeat(HEAD_BYTES));
+        assert!(lines(&read, &[]).is_err());
     }
 }

@@ -1,7 +1,7 @@
 //! The HTTP headers in which a modern request mirrors its body.
 
 use super::code;
-use super::incoming::Incoming;
+use super::incoming::{Incoming, Method};
 use crate::rpc::fault::Fault;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use compact_str::CompactString;
@@ -60,7 +60,8 @@ impl Mirrored {
         if self.method.as_deref() != Some(&*request.envelope.method) {
             return Err(mismatch("Mcp-Method"));
         }
-        if request.method.may_need_input() && self.name.as_deref().map(decode) != request.subject().map(Some) {
+        let is_due = request.method.may_need_input() || (request.method == Method::Tasks && self.name.is_some());
+        if is_due && self.name.as_deref().map(decode) != request.header_name().map(Some) {
             return Err(mismatch("Mcp-Name"));
         }
         Ok(())

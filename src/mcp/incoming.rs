@@ -137,6 +137,15 @@ impl<'a> Incoming<'a> {
         }
     }
 
+    /// What a modern request over HTTP repeats in `Mcp-Name`, by which load balancers route.
+    pub fn header_name(&self) -> Option<Cow<'a, str>> {
+        match self.method {
+            Method::Tasks => json::string(self.param("taskId")?),
+            method if method.may_need_input() => self.subject(),
+            _ => None,
+        }
+    }
+
     /// The version that a modern request states, once its `_meta` is seen to be complete.
     pub fn stated_version(&self) -> Result<Cow<'a, str>, Fault> {
         let version = self.version.and_then(json::string).filter(|_| self.capabilities.is_some_and(json::is_object));

@@ -1,10 +1,14 @@
 //! `subscriptions/listen`: which changes a modern client wants to hear of.
 
 use super::meta;
+use crate::base::budget::{Budget, Pool};
+use crate::base::message::Message;
 use crate::limits::SUBSCRIPTIONS_A_LISTEN;
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
 use std::fmt;
+
+pub const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
 
 /// The capability, the filter's flag and the notification of each list.
 const LISTS: [(&str, &str, &str); 3] = [
@@ -72,6 +76,13 @@ impl<'a> Filter<'a> {
             lists: self.lists.and(Lists::announced(capabilities)),
             uris: if has_updates { self.uris } else { Vec::new() },
         }
+    }
+
+    /// Tells a client what its `subscriptions/listen` with this id will bring.
+    pub fn acknowledgment(&self, id: &str, budget: &Budget) -> Message {
+        let params = format_args!(r#"{{"notifications":{self},"_meta":{{"{}":{id}}}}}"#, meta::SUBSCRIPTION);
+        let text = format_args!(r#"{{"jsonrpc":"2.0","method":"{ACKNOWLEDGED}","params":{params}}}"#);
+        Message::format(budget, Pool::Reply, text)
     }
 }
 

@@ -1,6 +1,7 @@
 //! MCP itself, as pure functions on text. Legacy means up to 2025-11-25, and modern means 2026-07-28.
 
 pub mod abilities;
+pub mod extras;
 pub mod for_legacy_client;
 pub mod for_modern_client;
 pub mod handshake;

@@ -1,6 +1,7 @@
 //! The ids that clients hold: session ids, real and stateless, and event ids.
 
 use super::abilities::Abilities;
+use super::extras::Extras;
 use super::version::Version;
 use compact_str::CompactString;
 use std::fmt;
@@ -38,15 +39,16 @@ impl fmt::Display for Secret {
 }
 
 /// All that is known of a stateless client. It lives in the client's session id, so any replica can read it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Visitor {
     pub version: Version,
     pub abilities: Abilities,
+    pub extras: Extras,
     pub nonce: Secret,
 }
 
 /// A session id, without the `--instanceId` prefix.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum SessionName {
     Stored(Secret),
     Visitor(Visitor),
@@ -56,10 +58,14 @@ impl SessionName {
     pub fn parse(id: &str) -> Option<Self> {
         let name = memchr::memrchr(b'.', id.as_bytes()).map_or(id, |dot| &id[dot + 1..]);
         let Some(encoded) = name.strip_prefix('v') else { return Secret::parse(name).map(Self::Stored) };
-        let (facts, nonce) = encoded.split_once('-')?;
+        let (facts, rest) = encoded.split_once('-')?;
+        let (nonce, extras) = match rest.split_once('_') {
+            Some((nonce, extras)) => (nonce, Extras::decode(extras)?),
+            None => (rest, Extras::default()),
+        };
         let [version, abilities] = u16::from_str_radix(facts, 16).ok()?.to_be_bytes();
         let (version, abilities) = (Version::from_index(version)?, Abilities(abilities));
-        Some(Self::Visitor(Visitor { version, abilities, nonce: Secret::parse(nonce)? }))
+        Some(Self::Visitor(Visitor { version, abilities, extras, nonce: Secret::parse(nonce)? }))
     }
 }
 
@@ -67,7 +73,10 @@ impl fmt::Display for SessionName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Stored(secret) => secret.fmt(out),
-            Self::Visitor(it) => write!(out, "v{:02x}{:02x}-{}", it.version.index(), it.abilities.0, it.nonce),
+            Self::Visitor(it) => {
+                write!(out, "v{:02x}{:02x}-{}", it.version.index(), it.abilities.0, it.nonce)?;
+                it.extras.encode().map_or(Ok(()), |extras| write!(out, "_{extras}"))
+            }
         }
     }
 }

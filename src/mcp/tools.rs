@@ -49,7 +49,10 @@ impl ToolFilter {
         }
         let (envelope, name) = (&message.envelope, message.name.and_then(json::string));
         let is_call = envelope.method.trim().eq_ignore_ascii_case("tools/call");
+        let is_disguised_list =
+            envelope.method != "tools/list" && envelope.method.trim().eq_ignore_ascii_case("tools/list");
         if envelope.method.contains(char::is_control)
+            || is_disguised_list
             || has_lookalike(envelope.text, &["method", "params"])
             || (is_call && has_lookalike(envelope.params.unwrap_or_default(), &["name"]))
         {
@@ -92,8 +95,14 @@ impl ListView<'_> {
         let may_change = self.needs_object_output
             || self.checks_header_marks
             || (self.hides_tasks && result.contains("taskSupport"));
-        let Some(tools) = json::get(result, "tools").filter(|_| may_change || !self.filter.is_open()) else {
+        if !may_change && self.filter.is_open() {
             return Ok(());
+        }
+        let is_ambiguous = !self.filter.is_open() && has_lookalike(result, &["tools"]);
+        let tools = match json::pick(result, &["tools"]) {
+            Ok([None | Some("null")]) if !is_ambiguous => return Ok(()),
+            Ok([Some(tools)]) if tools.starts_with('[') && !is_ambiguous => tools,
+            Ok(_) | Err(_) => return Err(Fault::failed("The server's list of tools is not one array")),
         };
         if json::elements(tools).nth(TOOLS_A_PAGE).is_some() {
             return Err(Fault::failed(format!("The server lists more than {TOOLS_A_PAGE} tools on one page")));
@@ -106,7 +115,8 @@ impl ListView<'_> {
 
     /// Returns whether the tool stays.
     fn edit_tool(&self, splice: &mut Splice, tool: &str) -> bool {
-        let name = json::get_string(tool, "name");
+        // With two names, a client might read the one that the filter did not.
+        let name = json::pick(tool, &["name"]).ok().and_then(|[name]| json::string(name?));
         let needs_task = json::at_path(tool, &["execution", "taskSupport"])
             .and_then(json::string)
             .is_some_and(|it| it == "required");

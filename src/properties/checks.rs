@@ -199,8 +199,11 @@ fn splice_like_serde(source: &Text, mut expected: Value, budget: &Budget) {
     expected.as_object_mut().unwrap().retain(|key, _| !removed.contains(key));
     expected["added"] = true.into();
 
-    let (message, mut outbox, mut written) =
-        (splice.finish(source, source, budget, Pool::Reply), Outbox::new(budget, Pool::Reply), Vec::<u8>::new());
+    let (message, mut outbox, mut written) = (
+        splice.finish(source, source, budget, Pool::Reply).unwrap(),
+        Outbox::new(budget, Pool::Reply),
+        Vec::<u8>::new(),
+    );
     outbox.push_escaped(&message);
     while !outbox.is_empty() {
         let write = |slices: &[std::io::IoSlice]| {
@@ -219,7 +222,7 @@ fn splice_like_serde(source: &Text, mut expected: Value, budget: &Budget) {
 fn translate(source: &Text, budget: &Budget) {
     header_rules::rules_of(source).ok();
     let Ok(request) = Incoming::scan(source) else { return };
-    let intro = crate::mcp::handshake::Intro {
+    let greeting = crate::mcp::handshake::Greeting {
         era: crate::mcp::version::Era::Legacy,
         result: Shared::copy(source, budget, Pool::Record),
     };
@@ -228,7 +231,7 @@ fn translate(source: &Text, budget: &Budget) {
         &|splice| for_legacy_client::edit_reply(splice, &request.envelope, request.method),
         &|splice| for_legacy_client::untag(splice, &request.envelope),
         &|splice| for_modern_client::edit_request(splice, &request),
-        &|splice| for_modern_client::edit_reply(splice, &request.envelope, request.method, &intro),
+        &|splice| for_modern_client::edit_reply(splice, &request.envelope, request.method, &greeting),
         &|splice| for_modern_client::tag(splice, &request.envelope, "1"),
     ];
     for edit in edits {
@@ -238,6 +241,6 @@ fn translate(source: &Text, budget: &Budget) {
             .into_iter()
             .flatten()
             .for_each(|old| splice.replace_with_number(old, 1));
-        assert!(parse(&splice.finish(source, source, budget, Pool::Request).to_string()).is_object());
+        assert!(parse(&splice.finish(source, source, budget, Pool::Request).unwrap().to_string()).is_object());
     }
 }

@@ -6,8 +6,6 @@ use super::{Alarm, Peer, Reactor};
 use crate::base::arena::Key;
 use crate::base::budget::{Budget, Charge, Pool};
 use crate::base::inbox::Inbox;
-use crate::base::logging;
-use crate::base::metrics::Page;
 use crate::base::timers::Timer;
 use crate::base::{Time, earliest};
 use crate::front::stdio::Stdio;
@@ -160,7 +158,9 @@ impl<O: Os> Reactor<O> {
         let allowance = if is_unbacked { limits::HEAD_BYTES } else { allowance };
         if allowance == 0 {
             // A half-close looks just like a close, so a client that still waits for something is taken to have gone.
-            let is_owed_output = conn.front.appetite() == Appetite::Idle && conn.duplex.has_output();
+            let appetite = conn.front.appetite();
+            let is_owed_output =
+                (appetite == Appetite::Idle && conn.duplex.has_output()) || appetite == Appetite::Metrics;
             if conn.duplex.has_hung_up && !conn.is_stdio() && !is_owed_output {
                 self.close_conn(id);
             } else if has_appetite {
@@ -203,7 +203,7 @@ impl<O: Os> Reactor<O> {
             self.with_front(id, |front, context| front.handle_input(context, &mut input));
             self.obey();
             if self.conns.get(id).is_some_and(|conn| conn.front.appetite() == Appetite::Metrics) {
-                self.send_metrics(id);
+                self.scrapes.push_back((id, self.hub.now));
             }
         }
     }
@@ -228,26 +228,6 @@ impl<O: Os> Reactor<O> {
         } else if !conn.duplex.has_output() || !matches!(conn.front.appetite(), Appetite::Idle | Appetite::Closing) {
             self.close_conn(id);
         }
-    }
-
-    fn send_metrics(&mut self, id: ConnId) {
-        self.hub.refresh_measurements(4 * limits::MEASUREMENTS_A_TURN);
-        self.obey();
-        let mut page = Page::default();
-        self.hub.write_metrics(&mut page, self.listener.evictions);
-        page.gauge("connections", "Clients' connections.", self.conns.len());
-        page.gauge("remote_connections", "Connections to remote servers.", self.upstreams.len());
-        page.counter(
-            "strays_killed_total",
-            "Descendants that outlived their child and were stopped.",
-            self.strays.killed,
-        );
-        page.counter("log_lines_dropped_total", "Log lines that did not fit the queue.", logging::dropped_lines());
-        self.with_front(id, |front, context| {
-            if let Front::Http(http) = front {
-                http.send_metrics(context, &page.text);
-            }
-        });
     }
 
     pub(super) fn obey_order(&mut self, id: ConnId, order: Order) {

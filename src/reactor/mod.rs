@@ -12,6 +12,7 @@ pub mod linux;
 pub mod os;
 mod pressure;
 mod remotes;
+mod scrapes;
 mod shutdown;
 mod strays;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
@@ -92,6 +93,8 @@ pub struct Reactor<O> {
     dirty: VecDeque<Peer>,
     /// Remotes that may have a request to make.
     restless: VecDeque<LinkId>,
+    /// Connections that wait for metrics, each with the time at which it asked.
+    scrapes: VecDeque<(ConnId, Time)>,
     /// The link whose output is being delivered.
     source: Option<LinkId>,
     /// Where every read lands.
@@ -127,6 +130,7 @@ impl<O: Os> Reactor<O> {
             ready: VecDeque::new(),
             dirty: VecDeque::new(),
             restless: VecDeque::new(),
+            scrapes: VecDeque::new(),
             source: None,
             scratch: vec![0; limits::READ_BYTES],
             date: (u64::MAX, String::new()),
@@ -166,19 +170,20 @@ impl<O: Os> Reactor<O> {
         }
         self.accept();
         self.fire_timers();
+        self.continue_scrapes();
         self.settle();
 
         let is_log_flushed = self.os.flush_log();
         let exit_code = self.continue_shutdown(is_log_flushed);
-        let has_work =
-            !self.ready.is_empty() || !self.dirty.is_empty() || !self.restless.is_empty() || self.listener.has_work();
+        let queued = self.ready.len() + self.dirty.len() + self.restless.len() + self.scrapes.len();
+        let has_work = queued > 0 || self.listener.has_work();
         let deadlines = [has_work.then_some(self.hub.now), self.timers.next_due(), self.hub.poll_timeout()];
         self.next_turn = deadlines.into_iter().flatten().min();
         exit_code
     }
 
     fn read_clock(&mut self) {
-        self.hub.now = self.os.now();
+        self.hub.handle_time(self.os.now());
         if self.date.0 != self.hub.now.as_secs() {
             self.date = (self.hub.now.as_secs(), httpdate::fmt_http_date(self.os.wall_clock()));
         }
@@ -264,7 +269,7 @@ impl<O: Os> Reactor<O> {
         self.obey();
         if self.hub.needs_admission() {
             if self.hub.has_queued_links() {
-                self.hub.refresh_measurements(limits::MEASUREMENTS_A_TURN);
+                self.hub.refresh_measurements(self.hub.now, limits::MEASUREMENTS_A_TURN);
                 self.obey();
             }
             self.hub.admit();

@@ -21,6 +21,7 @@ pub struct Envelope<'a> {
     pub params: Option<&'a str>,
     pub result: Option<&'a str>,
     pub error: Option<&'a str>,
+    has_null_member: bool,
 }
 
 fn is_id(value: &str) -> bool {
@@ -52,6 +53,8 @@ impl<'a> Envelope<'a> {
         }
         let kind = match (method, id) {
             (Some(_), Some(id)) if is_id(id) => Kind::Request,
+            // Some serialisers write every member, and the official Python and Go SDKs accept that.
+            (Some(method), Some("null")) if method.starts_with(r#""notifications/"#) => Kind::Notification,
             (Some(_), Some(_)) => {
                 return Err(Fault::invalid_request("an id must be a string or a number, of at most 64 KiB"));
             }
@@ -66,12 +69,24 @@ impl<'a> Envelope<'a> {
         Ok(Self {
             text,
             kind,
+            has_null_member: kind != Kind::Response && (id == Some("null") || params == Some("null")),
             id: id.filter(|id| is_id(id)),
             method,
             params,
             result: result.filter(|_| error.is_none()),
             error,
         })
+    }
+
+    /// The message without an `id` or `params` of null, for which a strict reader would drop it without a word.
+    /// `None` if it needs no such repair.
+    pub fn without_nulls(&self) -> Option<String> {
+        if !self.has_null_member || self.text.len() > ID_BYTES {
+            return None;
+        }
+        let kept = json::members(self.text).filter(|member| member.value != "null");
+        let kept: Vec<String> = kept.map(|member| format!("{}:{}", member.key, member.value)).collect();
+        Some(format!("{{{}}}", kept.join(",")))
     }
 
     pub fn error_code(&self) -> Option<i32> {
@@ -100,6 +115,17 @@ pub enum Clue {
 impl Clue {
     pub fn from_start(start: &[u8]) -> Self {
         Self::of_object(&String::from_utf8_lossy(start))
+    }
+
+    /// For text that is not JSON at all.
+    pub fn of_invalid(invalid: &json::Invalid) -> Self {
+        let is_json_rpc =
+            [&invalid.start, &invalid.end].iter().any(|it| memchr::memmem::find(it, br#""jsonrpc""#).is_some());
+        match Self::from_start(&invalid.start) {
+            _ if !is_json_rpc => Self::Unknown,
+            Self::Unknown => Self::from_end(&invalid.end),
+            clue => clue,
+        }
     }
 
     pub fn of_object(start: &str) -> Self {

@@ -2,6 +2,7 @@
 
 use super::json::Quoted;
 use crate::base::budget::{Budget, Pool};
+use crate::base::bug::Bug;
 use crate::base::message::Message;
 use crate::base::text::clip;
 use crate::limits::LABEL_BYTES;
@@ -24,6 +25,12 @@ pub struct Fault {
     pub message: Reason,
     /// JSON.
     pub data: Option<String>,
+}
+
+impl From<Bug> for Fault {
+    fn from(_: Bug) -> Self {
+        Self::failed("The gateway met an internal error; its log says where")
+    }
 }
 
 impl Fault {

@@ -1,6 +1,7 @@
 //! Edits a message in place of rewriting it, so that everything else passes byte for byte.
 //! Edits name slices of the source, may come in any order, and take effect in `finish`.
 
+use super::fault::Fault;
 use super::json::{self, Member};
 use crate::base::budget::{Budget, Pool};
 use crate::base::message::Message;
@@ -26,6 +27,8 @@ pub struct Splice {
     edits: Vec<Edit>,
     inline: String,
     messages: Vec<Message>,
+    /// A removal found no room. The message would show what it should hide, so it is refused.
+    is_incomplete: bool,
 }
 
 /// The place before an object's closing brace.
@@ -68,26 +71,30 @@ impl Splice {
         self.remove_entries(json::elements(array).map(span).zip(keep));
     }
 
-    /// Each removal takes one comma with it. Returns whether an entry is left.
+    /// Each run of removed entries takes one comma with it. Returns whether an entry is left.
     fn remove_entries(&mut self, entries: impl Iterator<Item = (Range<usize>, bool)>) -> bool {
-        let (mut any_kept, mut leading, mut previous_end) = (false, None, 0);
+        let (mut any_kept, mut run_start, mut previous_end) = (false, None, 0);
         for (entry, keep) in entries {
-            if keep || self.edits.len() >= SPLICE_EDITS {
-                if let Some(start) = leading.take() {
-                    self.edit(start..entry.start, |_| {});
-                }
-                any_kept = true;
-            } else if any_kept {
-                self.edit(previous_end..entry.end, |_| {});
-            } else {
-                leading.get_or_insert(entry.start);
+            if !keep {
+                run_start.get_or_insert(if any_kept { previous_end } else { entry.start });
+            } else if let Some(start) = run_start.take() {
+                self.cut(start..if any_kept { previous_end } else { entry.start });
             }
+            any_kept |= keep;
             previous_end = entry.end;
         }
-        if let Some(start) = leading {
-            self.edit(start..previous_end, |_| {});
+        if let Some(start) = run_start {
+            self.cut(start..previous_end);
         }
         any_kept
+    }
+
+    fn cut(&mut self, removed: Range<usize>) {
+        if self.edits.len() < SPLICE_EDITS {
+            self.edit(removed, |_| {});
+        } else {
+            self.is_incomplete = true;
+        }
     }
 
     /// Adds members, given as JSON text.
@@ -108,7 +115,11 @@ impl Splice {
     }
 
     /// Applies the edits to `part`, a slice of `source`, and appends the outcome to `message`.
-    pub fn finish_into(&mut self, message: &mut Message, source: &Text, part: &str) {
+    pub fn finish_into(&mut self, message: &mut Message, source: &Text, part: &str) -> Result<(), Fault> {
+        if self.is_incomplete {
+            self.discard();
+            return Err(Fault::failed(format!("The message would need more than {SPLICE_EDITS} edits")));
+        }
         self.edits.sort_by_key(|edit| edit.removed.start);
         let (base, mut done) = (span(part).start, 0);
         for edit in &self.edits {
@@ -125,15 +136,16 @@ impl Splice {
         }
         message.push_slice(source, &part[done..]);
         self.discard();
+        Ok(())
     }
 
-    pub fn finish(&mut self, source: &Text, part: &str, budget: &Budget, pool: Pool) -> Message {
+    pub fn finish(&mut self, source: &Text, part: &str, budget: &Budget, pool: Pool) -> Result<Message, Fault> {
         let mut message = Message::new(budget, pool);
         if let Text::Borrowed(_) = source {
             message.reserve(part.len() + self.inline.len());
         }
-        self.finish_into(&mut message, source, part);
-        message
+        self.finish_into(&mut message, source, part)?;
+        Ok(message)
     }
 
     pub fn discard(&mut self) {
@@ -143,5 +155,30 @@ impl Splice {
         self.edits.clear();
         self.inline.clear();
         self.messages.clear();
+        self.is_incomplete = false;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn without_x(object: &str) -> Result<String, Fault> {
+        let (mut splice, budget) = (Splice::default(), Budget::new(8 << 20, 1 << 20));
+        splice.remove(object, &["x"]);
+        splice.finish(&Text::Borrowed(object), object, &budget, Pool::Reply).map(|message| message.to_string())
+    }
+
+    #[test]
+    fn a_run_of_removals_is_one_edit() {
+        let run = r#""x":1,"#.repeat(2 * SPLICE_EDITS);
+        assert_eq!(without_x(&format!(r#"{{{run}"a":1,{run}"b":2,{run}"x":1}}"#)).unwrap(), r#"{"a":1,"b":2}"#);
+    }
+
+    #[test]
+    fn past_the_limit_the_message_is_refused() {
+        let alternating = |count: usize| format!(r#"{{{}"a":1}}"#, r#""a":1,"x":1,"#.repeat(count));
+        assert!(!without_x(&alternating(SPLICE_EDITS)).unwrap().contains('x'));
+        assert!(without_x(&alternating(SPLICE_EDITS + 1)).is_err());
     }
 }

@@ -1,7 +1,6 @@
 //! One gateway's view of the simulated machine.
 
-use super::server::Process;
-use super::world::{End, World};
+use super::world::{End, Process, World};
 use crate::base::Time;
 use crate::config::command::Launch;
 use crate::reactor::os::{Event, Handle, Os, Role, Spawned, Token};

@@ -2,17 +2,17 @@
 
 use super::client::{Call, Client, Front, Kind};
 use super::os::FakeOs;
-use super::server::Process;
+use super::server::Server;
 use super::wire::{Framing, Wire};
 use super::world::{End, World};
 use crate::base::Time;
-use crate::config::cli::Settings;
 use crate::config::model::Config;
 use crate::limits::{KIB, MIB};
 use crate::mcp::names::Secret;
 use crate::reactor::Reactor;
 use crate::reactor::os::{Role, Token};
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 /// Less than the flags allow, so that modest messages exhaust it.
@@ -37,6 +37,8 @@ pub struct Scenario {
     /// The second, if there is one, is the first one's remote.
     gateways: Vec<Gateway>,
     clients: Vec<Client>,
+    /// By the pid of each one's process.
+    servers: BTreeMap<i32, Server>,
     is_shared: bool,
     plant: Option<Plant>,
 }
@@ -46,8 +48,7 @@ fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
 }
 
 fn gateway(world: &Rc<RefCell<World>>, node: usize, flags: &str) -> Gateway {
-    let words = flags.split_whitespace().chain(COMMON_FLAGS.split(' ')).map(str::to_owned).collect();
-    let mut config = Config::new(Settings::parse(words, Default::default()).unwrap()).unwrap();
+    let mut config = Config::for_test(&format!("{flags} {COMMON_FLAGS}"));
     (config.limits.memory, config.limits.message) = (MEMORY, MAX_MESSAGE);
     let mut random = world.borrow_mut().random.fork();
     world.borrow_mut().nodes[node].is_listening = true;
@@ -134,7 +135,15 @@ impl Scenario {
             "{flags:?}, faults {has_faults}, heavy {is_heavy}, modern server {is_server_modern}, {:?}",
             scripts.collect::<Vec<_>>()
         );
-        Self { description, world, gateways, clients, is_shared: policy.contains("--shared"), plant }
+        Self {
+            description,
+            world,
+            gateways,
+            clients,
+            servers: BTreeMap::new(),
+            is_shared: policy.contains("--shared"),
+            plant,
+        }
     }
 
     /// One gateway with a legacy server, no faults and no clients, for a test to drive.
@@ -142,7 +151,15 @@ impl Scenario {
         let world = Rc::new(RefCell::new(World::new(fastrand::Rng::with_seed(0), false, false)));
         let description = format!("--stdio server --outputTransport all {flags}");
         let gateways = vec![gateway(&world, 0, &description)];
-        Self { description, world, gateways, clients: Vec::new(), is_shared: false, plant: None }
+        Self {
+            description,
+            world,
+            gateways,
+            clients: Vec::new(),
+            servers: BTreeMap::new(),
+            is_shared: false,
+            plant: None,
+        }
     }
 
     pub fn wait(&mut self, time: Time) {
@@ -194,8 +211,8 @@ impl Scenario {
     fn next_due(&self) -> Option<Time> {
         let world = self.world.borrow();
         let gateways = self.gateways.iter().filter(|it| !it.has_exited).filter_map(|it| it.reactor.next_turn);
-        let processes = world.processes.values().filter_map(|process| process.next_due(world.now));
-        gateways.chain(processes).chain(self.clients.iter().filter_map(|client| client.next_due(world.now))).min()
+        let servers = self.servers.values().filter_map(|server| server.next_due(world.now));
+        gateways.chain(servers).chain(self.clients.iter().filter_map(|client| client.next_due(world.now))).min()
     }
 
     /// The clock jumps to the next deadline whenever nothing can happen before it.
@@ -223,12 +240,21 @@ impl Scenario {
         panic!("the loop spins");
     }
 
+    fn step_servers(&mut self) {
+        let world = &mut *self.world.borrow_mut();
+        let running: Vec<_> =
+            world.processes.iter().filter_map(|(&pid, it)| Some((pid, it.pipes?, it.habits))).collect();
+        self.servers.retain(|pid, _| running.iter().any(|it| it.0 == *pid));
+        for (pid, pipes, habits) in running {
+            self.servers.entry(pid).or_insert_with(|| Server::new(habits)).step(world, pid, pipes);
+        }
+    }
+
     fn step(&mut self) {
         for client in &mut self.clients {
             client.step(&mut self.world.borrow_mut());
         }
-        let pids: Vec<i32> = self.world.borrow().processes.keys().copied().collect();
-        pids.into_iter().for_each(|pid| Process::step(&mut self.world.borrow_mut(), pid));
+        self.step_servers();
         for (node, gateway) in self.gateways.iter_mut().enumerate().filter(|(_, gateway)| !gateway.has_exited) {
             let (now, has_events) = (self.world.borrow().now, !self.world.borrow().nodes[node].events.is_empty());
             if has_events || gateway.reactor.next_turn.is_some_and(|due| due <= now) {

@@ -1,104 +1,55 @@
 //! A simulated stdio server of either era, with every bad habit that real ones have.
 
 use super::wire::{Sending, receive};
-use super::world::{End, World};
+use super::world::{End, Habits, Process, World};
 use crate::base::Time;
 use crate::mcp::{meta, version::MODERN};
-use crate::reactor::os::{Role, Token};
 use serde_json::{Value, json};
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 
 #[derive(Default)]
-pub struct Process {
-    pub node: usize,
-    /// `None` is the gateway.
-    pub parent: Option<i32>,
-    pub status: Option<ExitStatus>,
-    pipes: Option<[End; 3]>,
+pub struct Server {
     input: Vec<u8>,
     output: Sending,
     scheduled: Vec<(Time, Value)>,
     deaf_until: Time,
     exits_once_written: bool,
     ignores_eof: bool,
-    ignores_term: bool,
     is_initialized: bool,
     /// Calls that wait for an answer, by the question's id.
     asking: Vec<Value>,
     listens: Vec<Value>,
 }
 
-impl Process {
-    pub fn start(world: &mut World, node: usize, pipes: [End; 3]) -> i32 {
-        world.last_pid += 2;
-        let pid = world.last_pid;
-        let deaf_until = if world.fault(10) { world.soon(3000) } else { world.soon(5) };
-        let mut process = Self {
-            node,
-            pipes: Some(pipes),
-            deaf_until,
-            ignores_eof: world.fault(4),
-            ignores_term: world.fault(4),
-            ..Self::default()
-        };
-        if world.fault(5) {
-            process.output.push(b"starting up\n\n{oops\n{\"level\":\"info\"}\n");
-            world.write(pipes[2], b"a warning without a line break").ok();
+impl Server {
+    pub fn new(habits: Habits) -> Self {
+        let mut server = Self { deaf_until: habits.deaf_until, ignores_eof: habits.ignores_eof, ..Self::default() };
+        if habits.prints_banner {
+            server.output.push(b"starting up\n\n{oops\n{\"level\":\"info\"}\n");
         }
-        if world.fault(5) {
-            let daemon = Self { node, parent: Some(pid), ignores_term: world.fault(2), ..Self::default() };
-            world.processes.insert(pid + 1, daemon);
-        }
-        world.processes.insert(pid, process);
-        pid
-    }
-
-    pub fn signal(world: &mut World, pid: i32, signal: i32) {
-        if signal == libc::SIGKILL || (signal == libc::SIGTERM && !world.processes[&pid].ignores_term) {
-            Self::exit(world, pid, signal);
-        }
-    }
-
-    fn exit(world: &mut World, pid: i32, status: i32) {
-        let process = world.processes.get_mut(&pid).unwrap();
-        process.status.get_or_insert(ExitStatus::from_raw(status));
-        let node = process.node;
-        process.pipes.take().into_iter().flatten().for_each(|end| world.close(end));
-        world.processes.values_mut().for_each(|other| other.parent = other.parent.filter(|&parent| parent != pid));
-        world.nodes[node].signals.push_back(libc::SIGCHLD);
-        world.raise(Some((node, Token(Role::Processes, 0))), true, false);
+        server
     }
 
     pub fn next_due(&self, now: Time) -> Option<Time> {
-        self.scheduled
-            .iter()
-            .map(|it| it.0)
-            .chain([self.deaf_until])
-            .filter(|&due| due > now && self.status.is_none())
-            .min()
+        self.scheduled.iter().map(|it| it.0).chain([self.deaf_until]).filter(|&due| due > now).min()
     }
 
-    pub fn step(world: &mut World, pid: i32) {
-        let Some([stdin, stdout, _]) = world.processes[&pid].pipes else { return };
-        let mut process = world.processes.remove(&pid).unwrap();
-        let is_at_end = process.deaf_until <= world.now && !receive(world, stdin, &mut process.input);
-        while let Some(end) = memchr::memchr(b'\n', &process.input) {
-            let message = serde_json::from_slice(&process.input[..end]).expect("a server gets one JSON value a line");
-            process.input.drain(..=end);
-            process.handle(world, &message);
+    pub fn step(&mut self, world: &mut World, pid: i32, [stdin, stdout, _]: [End; 3]) {
+        let is_at_end = self.deaf_until <= world.now && !receive(world, stdin, &mut self.input);
+        while let Some(end) = memchr::memchr(b'\n', &self.input) {
+            let message = serde_json::from_slice(&self.input[..end]).expect("a server gets one JSON value a line");
+            self.input.drain(..=end);
+            self.handle(world, &message);
         }
-        for (_, mut message) in process.scheduled.extract_if(.., |(due, _)| *due <= world.now) {
+        for (_, mut message) in self.scheduled.extract_if(.., |(due, _)| *due <= world.now) {
             message["jsonrpc"] = "2.0".into();
-            process.output.push(super::wire::render(&message).as_bytes());
-            process.output.push(b"\n");
+            self.output.push(super::wire::render(&message).as_bytes());
+            self.output.push(b"\n");
         }
-        process.output.flush(world, stdout);
-        let exits = (is_at_end && !process.ignores_eof)
-            || (process.exits_once_written && (process.output.is_empty() || world.fault(2)));
-        world.processes.insert(pid, process);
+        self.output.flush(world, stdout);
+        let exits =
+            (is_at_end && !self.ignores_eof) || (self.exits_once_written && (self.output.is_empty() || world.fault(2)));
         if exits {
-            Self::exit(world, pid, 3 << 8);
+            Process::exit(world, pid, 3 << 8);
         }
     }
 

@@ -1,11 +1,12 @@
 //! The simulated machine: a clock, bounded pipes with edge-triggered readiness, and processes.
 
-use super::server::Process;
 use crate::base::Time;
-use crate::reactor::os::{Event, Token};
+use crate::reactor::os::{Event, Role, Token};
 use slab::Slab;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 #[derive(Default)]
 struct Pipe {
@@ -34,6 +35,61 @@ pub struct Node {
     pub backlog: VecDeque<End>,
     pub is_listening: bool,
     pub signals: VecDeque<i32>,
+}
+
+/// What the server in a process will do wrong.
+#[derive(Clone, Copy, Default)]
+pub struct Habits {
+    pub deaf_until: Time,
+    pub ignores_eof: bool,
+    pub prints_banner: bool,
+}
+
+#[derive(Default)]
+pub struct Process {
+    pub node: usize,
+    /// `None` is the gateway.
+    pub parent: Option<i32>,
+    pub status: Option<ExitStatus>,
+    /// A server has these until it exits. A daemon has none.
+    pub pipes: Option<[End; 3]>,
+    pub habits: Habits,
+    ignores_term: bool,
+}
+
+impl Process {
+    pub fn start(world: &mut World, node: usize, pipes: [End; 3]) -> i32 {
+        world.last_pid += 2;
+        let pid = world.last_pid;
+        let deaf_until = if world.fault(10) { world.soon(3000) } else { world.soon(5) };
+        let (ignores_eof, ignores_term, prints_banner) = (world.fault(4), world.fault(4), world.fault(5));
+        if prints_banner {
+            world.write(pipes[2], b"a warning without a line break").ok();
+        }
+        if world.fault(5) {
+            let daemon = Self { node, parent: Some(pid), ignores_term: world.fault(2), ..Self::default() };
+            world.processes.insert(pid + 1, daemon);
+        }
+        let habits = Habits { deaf_until, ignores_eof, prints_banner };
+        world.processes.insert(pid, Self { node, pipes: Some(pipes), habits, ignores_term, ..Self::default() });
+        pid
+    }
+
+    pub fn signal(world: &mut World, pid: i32, signal: i32) {
+        if signal == libc::SIGKILL || (signal == libc::SIGTERM && !world.processes[&pid].ignores_term) {
+            Self::exit(world, pid, signal);
+        }
+    }
+
+    pub fn exit(world: &mut World, pid: i32, status: i32) {
+        let process = world.processes.get_mut(&pid).unwrap();
+        process.status.get_or_insert(ExitStatus::from_raw(status));
+        let node = process.node;
+        process.pipes.take().into_iter().flatten().for_each(|end| world.close(end));
+        world.processes.values_mut().for_each(|other| other.parent = other.parent.filter(|&parent| parent != pid));
+        world.nodes[node].signals.push_back(libc::SIGCHLD);
+        world.raise(Some((node, Token(Role::Processes, 0))), true, false);
+    }
 }
 
 pub struct World {
@@ -91,7 +147,7 @@ impl World {
         }
         let ((server_in, client_out), (client_in, server_out)) = (self.pipe(), self.pipe());
         self.nodes[node].backlog.push_back(End { incoming: server_in.incoming, outgoing: server_out.outgoing });
-        self.raise(Some((node, Token(crate::reactor::os::Role::Listener, 0))), true, false);
+        self.raise(Some((node, Token(Role::Listener, 0))), true, false);
         Ok(End { incoming: client_in.incoming, outgoing: client_out.outgoing })
     }
 

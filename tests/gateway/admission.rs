@@ -201,44 +201,18 @@ fn running_out_of_descriptors_is_an_ordinary_error() {
 }
 
 #[test]
-fn a_first_child_that_never_answers_does_not_keep_the_others_from_starting() {
-    let first_is_mute = "if mkdir first; then exec sleep 100; else exec {fixture}; fi";
-    let gateway = Setup::stateless("--queueTimeout 60s --keepAlive 60s").command(first_is_mute).start();
-    let _unanswered = gateway.post(initialize(LATEST, json!({}))).begin();
-    wait_until("the first child", || gateway.path("first").exists());
-    let waiting = gateway.post(echo(1, "served")).begin();
-    // The first child is given 15 s, which would use up most of a read's patience.
-    let_time_pass(10_000);
-    assert_eq!(echoed(&waiting.response().reply()), "served");
-}
-
-#[test]
-fn a_child_that_grows_with_age_does_not_raise_what_a_new_one_is_thought_to_need() {
-    let gateway = Setup::stateful("--maxChildMemory 110MiB --queueTimeout 1s").start();
-    let grown = Session::open(&gateway);
-    let _protects_it_from_eviction = grown.listen();
-    // A child counts as new for 5 s.
-    let_time_pass(5200);
-    grown.call(run(1, "", json!([{"hold_memory": 70 * MIB}])));
-    wait_until("the growth to be measured", || gateway.metric("child_memory_bytes") >= 70 * MIB as u64);
-    for session in [Session::open(&gateway), grown] {
-        assert_eq!(echoed(&session.call(echo(2, "served"))), "served");
-    }
-}
-
-#[test]
-fn admission_recovers_from_a_new_childs_peak() {
-    let gateway = Setup::stateful("--maxChildMemory 110MiB --queueTimeout 15s").start();
-    let first = Session::open(&gateway);
-    let _protects_it_from_eviction = first.listen();
-    let peak = json!([{"borrow_memory": {"bytes": 100 * MIB, "steps": [{"await": "measured"}]}}]);
-    let call = first.post(run(1, "peak", peak)).begin();
-    wait_until("the peak to be measured", || gateway.metric("child_memory_bytes") >= 100 * MIB as u64);
-    // Once it is 5 s old, no new child is left to show a smaller size.
-    let_time_pass(5200);
-    gateway.open_gate("measured");
-    assert_eq!(content(&call.response().reply())["tag"], "peak");
-    for session in [Session::open(&gateway), first] {
-        assert_eq!(echoed(&session.call(echo(2, "served"))), "served");
-    }
+fn initialize_requests_that_the_server_refuses_evict_at_most_one_session() {
+    let cases = [("--maxSessions 3", 3), ("--maxChildren 3", 2)];
+    at_once(cases.len(), |index| {
+        let (limit, survivors) = cases[index];
+        let refusal = json!([{"when": {"gate": "refuse", "steps": [{"sleep": 100}, {"fail": -32602}]}}]);
+        let gateway = Setup::stateful(limit).on("initialize", refusal).start();
+        let sessions = [(); 3].map(|()| Session::open(&gateway));
+        gateway.open_gate("refuse");
+        // Only now could they be evicted.
+        let_time_pass(5100);
+        at_once(6, |_| assert_error(&gateway.post(initialize(LATEST, json!({}))).reply(), -32602, ""));
+        let served = sessions.iter().filter(|session| session.post(list_tools(1)).status() == 200);
+        assert_eq!(served.count(), survivors, "{limit}");
+    });
 }

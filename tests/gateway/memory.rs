@@ -273,14 +273,22 @@ fn shrinking_texts(each: usize) -> impl Iterator<Item = String> {
     [60_000, 4000, 10].into_iter().flat_map(texts)
 }
 
+/// In a session, overload is the error of one call: some clients end the session at a 503.
+fn assert_some_are_refused(messages: impl Iterator<Item = Value>) {
+    let (refused, served): (Vec<Value>, Vec<Value>) = messages.partition(|message| message["error"].is_object());
+    assert!(!refused.is_empty() && !served.is_empty(), "{} refused, {} served", refused.len(), served.len());
+    refused.iter().for_each(|reply| assert_error(reply, -32603, "--maxMemory"));
+}
+
 #[test]
 fn the_open_calls_of_a_departed_client_leave_room_for_others() {
     let gateway = Setup::stateful("--shared --queueTimeout 300").flags(SMALL).start();
     let (departed, other) = (Session::open(&gateway), Session::open(&gateway));
     // The progress brings the head of the response, after which the client hangs up.
     let unanswered = |id: String| with_progress(run(id, "", json!([{"progress": 1}, {"no_reply": true}])), 1);
-    let statuses: Vec<u16> = shrinking_texts(25).map(|id| departed.post(unanswered(id)).status()).collect();
-    assert!(statuses.contains(&200) && statuses.contains(&503), "{statuses:?}");
+    assert_some_are_refused(
+        shrinking_texts(25).map(|id| departed.post(unanswered(id)).send().expect_status(200).message()),
+    );
     for session in [other, Session::open(&gateway)] {
         assert_eq!(echoed(&session.call(echo(1, "served"))), "served");
     }
@@ -292,9 +300,8 @@ fn one_sessions_subscriptions_leave_room_for_new_sessions() {
     let gateway = Setup::stateful("--shared --queueTimeout 300").flags(SMALL).start();
     let greedy = Session::open(&gateway);
     let _protects_it_from_eviction = greedy.listen();
-    let subscribe = |uri: String| greedy.post(request(1, "resources/subscribe", json!({"uri": uri}))).status();
-    let statuses: Vec<u16> = shrinking_texts(60).map(subscribe).collect();
-    assert!(statuses.contains(&200) && statuses.contains(&503), "{statuses:?}");
+    let subscribe = |uri: String| greedy.post(request(1, "resources/subscribe", json!({"uri": uri}))).reply();
+    assert_some_are_refused(shrinking_texts(60).map(subscribe));
     for session in [Session::open(&gateway), greedy] {
         assert_eq!(echoed(&session.call(echo(1, "served"))), "served");
     }

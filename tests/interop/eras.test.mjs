@@ -35,10 +35,19 @@ test('a pinned 2.x client uses server-everything as a shared child', async (scop
 });
 
 test('a negotiating 2.x client settles on 2026-07-28 with server-everything', async (scope) => {
-  const { origin } = await startGateway(scope, [...stdio(everything), ...STATEFUL]);
+  const { origin } = await startGateway(scope, [...stdio(everything), ...STATELESS]);
   const client = await connectModern(scope, overModernHttp(origin), { mode: 'auto' });
   assert.equal(client.getNegotiatedProtocolVersion(), MODERN);
   await checkElicitation(client);
+});
+
+test('with --stateful, negotiating 2.x clients fall back to a session, which keeps the state', async (scope) => {
+  const { origin } = await startGateway(scope, [...stdio(everything), ...STATEFUL]);
+  const client = await connectModern(scope, overModernHttp(origin), { mode: 'auto' });
+  assert.match(await callText(client, 'toggle-simulated-logging'), /Started/);
+  assert.match(await callText(client, 'toggle-simulated-logging'), /Stopped/);
+  const { version } = await checkPythonClient(scope, 2, 'auto', urlOf.streamableHttp(origin));
+  assert.equal(version, '2025-11-25');
 });
 
 for (const mode of [MODERN, 'auto']) {
@@ -74,7 +83,7 @@ for (const [name, server] of Object.entries({
 })) {
   test(`one endpoint serves ${name} to clients of both eras`, async (scope) => {
     const { origin } = await startGateway(scope, [...stdio(server), ...STATEFUL]);
-    await checkGreeting(await connectModern(scope, overModernHttp(origin)));
+    await checkGreeting(await connectModern(scope, overModernHttp(origin), { mode: 'auto' }));
     await checkGreeting(await connect(scope, over.streamableHttp(origin)));
   });
 }

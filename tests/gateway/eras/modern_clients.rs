@@ -33,7 +33,7 @@ fn the_handshake_declares_what_the_request_does_and_roots_only_on_request() {
 
 #[test]
 fn tasks_are_hidden() {
-    let gateway = Setup::stateful("").start();
+    let gateway = Setup::stateless("").start();
     assert_eq!(post(&gateway, &discover()).reply()["result"]["capabilities"].get("tasks"), None);
     assert_eq!(tool_names(&post(&gateway, &modern(list_tools(1))).reply()), ["echo", "run", "describe"]);
     post(&gateway, &modern(request(2, "tasks/list", json!({})))).send().assert_refused(404, -32601, "");

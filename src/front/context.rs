@@ -1,0 +1,32 @@
+//! What a front is lent for one step, and what it tells the reactor about its connection.
+
+use crate::base::inbox::Inbox;
+use crate::base::outbox::Outbox;
+use crate::hub::Hub;
+use crate::hub::ports::ConnId;
+
+pub struct Context<'a> {
+    pub hub: &'a mut Hub,
+    pub conn: ConnId,
+    pub outbox: &'a mut Outbox,
+    /// Holds whatever message is partly read.
+    pub inbox: &'a mut Inbox,
+    /// For the `Date` header.
+    pub date: &'a str,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Appetite {
+    /// Between requests, with nothing under way.
+    Idle,
+    Head,
+    /// In a body, of which this many more bytes have been announced.
+    Reading(u64),
+    /// A channel, which is read while its replies are written.
+    Always,
+    /// Further input waits for the response to end.
+    Responding,
+    Metrics,
+    /// The connection ends once its output has left.
+    Closing,
+}

@@ -1,0 +1,246 @@
+//! Who gets a session or a child, who waits, and who makes way, by count and by measured memory.
+//! This part sees no record. The router gives it plain figures, and carries out what it decides.
+
+mod sizes;
+mod victims;
+
+#[cfg(test)]
+mod tests;
+
+pub use sizes::Sizes;
+pub use victims::{Candidate, Victim, best_victim};
+
+use super::ports::{LinkId, ServerId, SessionId};
+use crate::base::Time;
+use crate::config::model::Limits;
+use crate::limits;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A link that waits for a back.
+#[derive(Clone, Copy)]
+pub struct Applicant {
+    pub server: ServerId,
+    pub is_remote: bool,
+    /// No client waits for it, so nothing makes way for it.
+    pub is_optional: bool,
+}
+
+/// A link that has a back.
+#[derive(Clone, Copy)]
+pub struct Occupant {
+    pub link: LinkId,
+    pub server: ServerId,
+    pub started: Time,
+    pub is_starting: bool,
+    pub has_handshake: bool,
+    pub is_leaving: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Start(LinkId),
+    /// An optional link has no room.
+    Drop(LinkId),
+    /// This link is next, and something would have to go for it.
+    MakeRoom(LinkId),
+    Wait,
+}
+
+/// How the next session in the queue gets in.
+#[derive(Debug, PartialEq)]
+pub enum Entry {
+    Admit,
+    /// A connection is a session whatever it sends.
+    EvictFirst,
+    /// Nobody is evicted for an `initialize` that the server may refuse.
+    Probation,
+    Wait,
+}
+
+/// `spare_sessions` counts the sessions that could be evicted, and is asked only if there is no room.
+pub fn session_entry(
+    has_room: bool,
+    is_channel: bool,
+    on_probation: usize,
+    spare_sessions: impl FnOnce() -> usize,
+) -> Entry {
+    if has_room {
+        Entry::Admit
+    } else if spare_sessions() <= on_probation {
+        Entry::Wait
+    } else if is_channel {
+        Entry::EvictFirst
+    } else {
+        Entry::Probation
+    }
+}
+
+/// Ids sort by age, so both queues are first come, first served.
+#[derive(Default)]
+pub struct Admission {
+    sessions: BTreeSet<SessionId>,
+    links: BTreeMap<LinkId, Applicant>,
+    sizes: Sizes,
+    /// Why the queue of links last stood still.
+    reason_to_wait: Option<&'static str>,
+    /// How many more clients may be evicted before it is known what came of the last. Handshakes earn it.
+    trust: u32,
+    distrusts_until: Time,
+}
+
+impl Admission {
+    pub fn sizes(&self) -> &Sizes {
+        &self.sizes
+    }
+
+    pub fn sizes_mut(&mut self) -> &mut Sizes {
+        &mut self.sizes
+    }
+
+    pub fn queue_session(&mut self, id: SessionId) {
+        self.sessions.insert(id);
+    }
+
+    pub fn first_session(&self) -> Option<SessionId> {
+        self.sessions.first().copied()
+    }
+
+    pub fn unqueue_session(&mut self, id: SessionId) {
+        self.sessions.remove(&id);
+    }
+
+    pub fn queue_link(&mut self, id: LinkId, applicant: Applicant) {
+        self.links.insert(id, applicant);
+    }
+
+    /// A client has taken a spare, which may still be in the queue.
+    pub fn insist_on(&mut self, id: LinkId) {
+        if let Some(applicant) = self.links.get_mut(&id) {
+            applicant.is_optional = false;
+        }
+    }
+
+    pub fn unqueue_link(&mut self, id: LinkId) {
+        self.links.remove(&id);
+        if self.links.is_empty() {
+            self.trust = 0;
+        }
+    }
+
+    pub fn is_queued(&self, id: LinkId) -> bool {
+        self.links.contains_key(&id)
+    }
+
+    pub fn has_queued_links(&self) -> bool {
+        !self.links.is_empty()
+    }
+
+    pub fn reason_to_wait(&self) -> &'static str {
+        self.reason_to_wait.unwrap_or("--maxChildren")
+    }
+
+    pub fn note_system_refusal(&mut self) {
+        self.reason_to_wait =
+            Some("the system is out of descriptors or processes; lower --maxChildren or --maxConnections");
+    }
+
+    pub fn note_handshake(&mut self, now: Time, has_succeeded: bool) {
+        if !has_succeeded {
+            (self.trust, self.distrusts_until) = (0, now + limits::SLOW_START);
+        } else if self.has_queued_links() && now >= self.distrusts_until {
+            self.trust = (self.trust + 2).min(limits::EVICTIONS_ON_TRUST);
+        }
+    }
+
+    /// The flag that forbids another back. The first child is always allowed, or nothing could ever be served.
+    fn limit_reached<'a>(
+        &self,
+        limits: &Limits,
+        applicant: Applicant,
+        occupants: impl Iterator<Item = &'a Occupant>,
+    ) -> Option<&'static str> {
+        let (mut backs, mut children, mut bytes) = (0, 0, self.sizes.expected(applicant.server).unwrap_or(0));
+        for occupant in occupants {
+            backs += 1;
+            if let Some(charged) = self.sizes.charged(occupant) {
+                (children, bytes) = (children + 1, bytes + charged);
+            }
+        }
+        if backs >= limits.children {
+            return Some("--maxChildren");
+        }
+        (!applicant.is_remote && children > 0 && bytes > limits.child_memory).then_some("--maxChildMemory")
+    }
+
+    pub fn has_room_for_spare(&self, limits: &Limits, spare: Applicant, occupants: &[Occupant]) -> bool {
+        self.links.values().all(|queued| queued.is_optional)
+            && self.limit_reached(limits, spare, occupants.iter()).is_none()
+    }
+
+    pub fn next_step(&mut self, now: Time, limits: &Limits, occupants: &[Occupant]) -> Step {
+        let mut being_sized = Vec::new();
+        for (&id, &applicant) in &self.links {
+            if being_sized.contains(&applicant.server) {
+                continue;
+            }
+            if let Some(flag) = self.limit_reached(limits, applicant, occupants.iter()) {
+                if applicant.is_optional {
+                    return Step::Drop(id);
+                }
+                self.reason_to_wait = Some(flag);
+                // Backs that are on their way out already make room for as many.
+                let leaving = occupants.iter().filter(|occupant| occupant.is_leaving).count();
+                return if self.links.len() > leaving { Step::MakeRoom(id) } else { Step::Wait };
+            }
+            let is_first_child = |other: &Occupant| other.server == applicant.server && is_new(now, other);
+            if applicant.is_remote
+                || self.sizes.expected(applicant.server).is_some()
+                || !occupants.iter().any(is_first_child)
+            {
+                return Step::Start(id);
+            }
+            self.reason_to_wait =
+                Some("its first child has not finished starting, so --maxChildMemory cannot be judged");
+            being_sized.push(applicant.server);
+        }
+        Step::Wait
+    }
+
+    /// Picks what goes so that `waiting` can start, if that would really let it.
+    pub fn make_room(
+        &mut self,
+        now: Time,
+        limits: &Limits,
+        waiting: LinkId,
+        occupants: &[Occupant],
+        mut candidates: Vec<Candidate>,
+    ) -> Option<Victim> {
+        let applicant = *self.links.get(&waiting)?;
+        let is_short_of_memory = occupants.len() < limits.children;
+        let staying: BTreeSet<LinkId> = occupants.iter().filter(|it| !it.is_leaving).map(|it| it.link).collect();
+        let frees_something =
+            |link: &LinkId| staying.contains(link) && (!is_short_of_memory || self.sizes.is_child(*link));
+        candidates.retain(|candidate| candidate.is_due(now) && candidate.links.iter().any(frees_something));
+
+        let freeable: BTreeSet<LinkId> = candidates.iter().flat_map(|it| it.links.iter().copied()).collect();
+        let unavoidable = occupants.iter().filter(|it| !it.is_leaving && !freeable.contains(&it.link));
+        if self.limit_reached(limits, applicant, unavoidable).is_some() {
+            return None;
+        }
+        let victim = best_victim(now, &candidates)?;
+        if matches!(victim, Victim::Spare(_)) {
+            return Some(victim);
+        }
+        // A handshake that fails gives its place to the next, so a stream of them must cost only one client.
+        let is_in_doubt = occupants.iter().any(|occupant| occupant.is_leaving || is_new(now, occupant));
+        if is_in_doubt && self.trust == 0 {
+            return None;
+        }
+        self.trust = self.trust.saturating_sub(1);
+        Some(victim)
+    }
+}
+
+fn is_new(now: Time, occupant: &Occupant) -> bool {
+    occupant.is_starting && now < occupant.started + limits::SLOW_START
+}

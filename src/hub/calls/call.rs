@@ -1,0 +1,384 @@
+//! The record of a call, its states and its deadline.
+
+use super::speaker::Speaker;
+use crate::base::Time;
+use crate::base::budget::{Charge, Pool};
+use crate::base::message::Message;
+use crate::base::text::{Shared, Text, clip};
+use crate::base::timers::Timer;
+use crate::hub::context::{Alarm, Context};
+use crate::hub::facts::Client;
+use crate::hub::ports::{CallId, Caller, LinkId, Sender, ServerId, SessionId, StreamId};
+use crate::limits::LABEL_BYTES;
+use crate::mcp::abilities::Abilities;
+use crate::mcp::headers::ParamHeaders;
+use crate::mcp::incoming::{Incoming, Method};
+use crate::mcp::listen::Lists;
+use crate::mcp::names::Secret;
+use crate::mcp::version::Era;
+use crate::rpc::fault::Fault;
+use compact_str::CompactString;
+
+/// One sending of the request.
+pub(super) struct Attempt {
+    /// The id under which the server owes a reply.
+    pub upstream: u64,
+    /// Kept if it may have to be sent again.
+    pub request: Option<Shared>,
+    /// What the server asked for and the request had not declared.
+    pub missing: Abilities,
+}
+
+pub(super) enum ParkedOn {
+    /// A legacy server is still working on the call. Its reply can only be last in the backlog.
+    Answers { attempt: Attempt, backlog: Vec<Shared> },
+    /// A modern child has finished its round. This is its own `requestState`, as JSON.
+    Retry { server_state: Option<Shared> },
+}
+
+pub(super) struct Round {
+    pub request: Shared,
+    /// The modern server's own `requestState`, as JSON.
+    pub server_state: Option<Shared>,
+    /// The members of the next `inputResponses`.
+    pub answers: Message,
+}
+
+pub(super) enum State {
+    /// Only within the step that brought it.
+    Arriving,
+    /// It waits for its session, its server, or that server's handshake.
+    Held {
+        request: Shared,
+    },
+    Sent(Attempt),
+    /// A legacy server has asked a modern client, and more questions may be right behind.
+    Gathering(Attempt),
+    /// The client has `input_required`, and may retry with this secret.
+    Parked {
+        secret: Secret,
+        on: Box<ParkedOn>,
+    },
+    /// A legacy client is being asked for a modern server, or a retry waits its turn.
+    BetweenRounds(Box<Round>),
+    /// A `subscriptions/listen`. Without an `upstream` the gateway serves it.
+    Listening {
+        lists: Lists,
+        upstream: Option<u64>,
+    },
+}
+
+/// Where the reply goes, with the client's own bytes. A retry replaces all of it.
+pub(super) struct ReplyTo {
+    pub stream: StreamId,
+    pub id: CompactString,
+    pub progress_token: Option<CompactString>,
+}
+
+impl ReplyTo {
+    pub fn new(stream: StreamId, request: &Incoming) -> Self {
+        let id = request.envelope.id.unwrap_or_default().into();
+        Self { stream, id, progress_token: request.progress_token.map(Into::into) }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.id.len() + self.progress_token.as_ref().map_or(0, CompactString::len)
+    }
+}
+
+/// What outlasts the call's attempts.
+pub(super) struct History {
+    pub was_sent_again: bool,
+    pub rounds: u32,
+    pub highest_progress: f64,
+    /// Of the method and arguments, which a retry must repeat.
+    pub digest: u64,
+}
+
+/// What a call is waiting for, and how long it may.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    Endless,
+    ForServer(Time),
+    ForProgress(Time),
+}
+
+/// What a call's timer meant.
+#[derive(Debug, PartialEq)]
+pub enum Due {
+    NotYet,
+    Parking,
+    NoRetry,
+    NextRound,
+    NoServer,
+    NoProgress,
+}
+
+pub struct Call {
+    pub(super) id: CallId,
+    server: ServerId,
+    session: Option<SessionId>,
+    client: Client,
+    caller: Caller,
+    link: Option<LinkId>,
+    pub(super) reply_to: ReplyTo,
+    pub(super) speaker: Speaker,
+    pub(super) method: Method,
+    pub(super) is_task: bool,
+    /// Present for a modern request over HTTP, whose parameters must agree with them.
+    pub(super) param_headers: Option<ParamHeaders>,
+    method_label: CompactString,
+    tool_label: CompactString,
+    pub(super) state: State,
+    pub(super) history: History,
+    started: Time,
+    pub(super) last_progress: Time,
+    pub(super) timer: Timer,
+    pub(super) charge: Charge,
+}
+
+impl Call {
+    pub(super) fn new(
+        cx: &Context,
+        id: CallId,
+        sender: &mut Sender,
+        stream: StreamId,
+        request: &Incoming,
+        speaker: Speaker,
+    ) -> Result<Self, Fault> {
+        let reply_to = ReplyTo::new(stream, request);
+        let headers = sender.param_headers.iter().flatten();
+        let header_bytes: usize = headers.map(|(name, value)| name.len() + value.len() + 64).sum();
+        let heap_bytes = reply_to.heap_bytes() + header_bytes + sender.caller.heap_bytes() + speaker.extras.len();
+        let charge = cx.budget.record(size_of::<Self>() + heap_bytes + 2 * LABEL_BYTES);
+        let client = match (sender.session, &sender.visitor) {
+            (Some(session), _) => Client::Session(session),
+            (None, Some(visitor)) => Client::Visitor(visitor.nonce),
+            (None, None) => Client::Anonymous(stream),
+        };
+        let tool = if request.method == Method::CallTool { request.subject() } else { None };
+        Ok(Self {
+            charge: charge.ok_or_else(Fault::out_of_memory)?,
+            id,
+            server: sender.server,
+            session: sender.session,
+            client,
+            caller: sender.caller.clone(),
+            link: None,
+            reply_to,
+            speaker,
+            method: request.method,
+            is_task: request.task.is_some(),
+            param_headers: sender.param_headers.take(),
+            method_label: clip(&request.envelope.method, LABEL_BYTES).into(),
+            tool_label: clip(tool.as_deref().unwrap_or_default(), LABEL_BYTES).into(),
+            state: State::Arriving,
+            history: History { was_sent_again: false, rounds: 0, highest_progress: f64::NEG_INFINITY, digest: 0 },
+            started: cx.now,
+            last_progress: cx.now,
+            timer: Timer::default(),
+        })
+    }
+
+    pub fn server(&self) -> ServerId {
+        self.server
+    }
+
+    pub fn session(&self) -> Option<SessionId> {
+        self.session
+    }
+
+    pub fn client(&self) -> Client {
+        self.client
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub fn speaker(&self) -> &Speaker {
+        &self.speaker
+    }
+
+    pub fn era(&self) -> Era {
+        self.speaker.era
+    }
+
+    pub fn method(&self) -> Method {
+        self.method
+    }
+
+    /// The method, and the tool if there is one, cut to fit a log line.
+    pub fn labels(&self) -> (&str, &str) {
+        (&self.method_label, &self.tool_label)
+    }
+
+    pub fn started(&self) -> Time {
+        self.started
+    }
+
+    /// As the client wrote it.
+    pub fn request_id(&self) -> &CompactString {
+        &self.reply_to.id
+    }
+
+    /// A parked call has had its response, and waits for a new one.
+    pub fn stream(&self) -> Option<StreamId> {
+        if self.is_parked() { None } else { Some(self.reply_to.stream) }
+    }
+
+    pub fn link(&self) -> Option<LinkId> {
+        self.link
+    }
+
+    pub fn bind(&mut self, link: LinkId) {
+        self.link = Some(link);
+    }
+
+    pub(super) fn attempt(&self) -> Option<&Attempt> {
+        match &self.state {
+            State::Sent(attempt) | State::Gathering(attempt) => Some(attempt),
+            State::Parked { on, .. } => match &**on {
+                ParkedOn::Answers { attempt, .. } => Some(attempt),
+                ParkedOn::Retry { .. } => None,
+            },
+            State::Arriving | State::Held { .. } | State::BetweenRounds(_) | State::Listening { .. } => None,
+        }
+    }
+
+    /// The id under which it was last sent.
+    pub fn upstream(&self) -> Option<u64> {
+        match self.state {
+            State::Listening { upstream, .. } => upstream,
+            _ => self.attempt().map(|attempt| attempt.upstream),
+        }
+    }
+
+    pub fn kept_request(&self) -> Option<&Shared> {
+        match &self.state {
+            State::Held { request } => Some(request),
+            State::BetweenRounds(round) => Some(&round.request),
+            _ => self.attempt()?.request.as_ref(),
+        }
+    }
+
+    pub(super) fn keep_request(&self, cx: &Context, text: &Text, request: &Incoming) -> Shared {
+        self.kept_request().cloned().unwrap_or_else(|| cx.keep(text, request.envelope.text, Pool::Request))
+    }
+
+    pub fn hold(&mut self, cx: &Context, text: &Text, request: &Incoming) {
+        self.state = State::Held { request: self.keep_request(cx, text, request) };
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self.state, State::Held { .. })
+    }
+
+    pub fn is_parked(&self) -> bool {
+        matches!(self.state, State::Parked { .. })
+    }
+
+    pub fn is_between_rounds(&self) -> bool {
+        matches!(self.state, State::BetweenRounds(_))
+    }
+
+    pub fn is_listening(&self) -> bool {
+        matches!(self.state, State::Listening { .. })
+    }
+
+    pub fn listens_to(&self, changed: Lists) -> bool {
+        matches!(self.state, State::Listening { lists, .. } if !lists.and(changed).is_empty())
+    }
+
+    /// Whether a server's question can travel with this call.
+    pub fn can_be_asked(&self) -> bool {
+        self.era() == Era::Legacy || self.method.may_need_input()
+    }
+
+    /// The status of a modern response, and the headers of an `initialize`'s, depend on the reply.
+    pub fn can_begin_response_early(&self) -> bool {
+        self.era() == Era::Legacy && self.method != Method::Initialize
+    }
+
+    /// Whether a request that its server turned away without running may go once more. It counts the attempt.
+    pub fn try_again(&mut self) -> bool {
+        let is_untouched = self.history.rounds == 0 && matches!(self.state, State::Sent(_));
+        is_untouched && !std::mem::replace(&mut self.history.was_sent_again, true)
+    }
+
+    pub fn restart_clock(&mut self, now: Time) {
+        self.last_progress = now;
+    }
+
+    fn deadline(&self, patience: Patience) -> Option<Time> {
+        match patience {
+            Patience::ForProgress(_) if self.is_listening() => None,
+            Patience::ForServer(time) | Patience::ForProgress(time) => Some(self.last_progress + time),
+            Patience::Endless => None,
+        }
+    }
+
+    pub fn set_deadline(&mut self, cx: &mut Context, patience: Patience) {
+        self.set_timer(cx, self.deadline(patience));
+    }
+
+    pub(super) fn set_timer(&mut self, cx: &mut Context, due: impl Into<Option<Time>>) {
+        cx.timers.set(&mut self.timer, Alarm::Call(self.id), due);
+    }
+
+    /// Progress only moves `last_progress`, so the timer may fire early, and is then set again.
+    pub fn handle_timeout(&mut self, cx: &mut Context, patience: Patience, has_questions: bool) -> Due {
+        match (&self.state, patience) {
+            (State::Gathering(_), _) => Due::Parking,
+            (State::Parked { .. }, _) => Due::NoRetry,
+            (State::BetweenRounds(_), _) if !has_questions => Due::NextRound,
+            _ if self.deadline(patience).is_none_or(|due| due > cx.now) => {
+                self.set_deadline(cx, patience);
+                Due::NotYet
+            }
+            (_, Patience::ForServer(_)) => Due::NoServer,
+            (_, Patience::ForProgress(_) | Patience::Endless) => Due::NoProgress,
+        }
+    }
+
+    /// A reply that the gateway writes itself, with the result that `write` produces.
+    pub fn result(
+        &self,
+        cx: &mut Context,
+        write: impl FnOnce(&mut Context, &mut Message) -> Result<(), Fault>,
+    ) -> Result<Message, Fault> {
+        let mut message =
+            cx.format(Pool::Reply, format_args!(r#"{{"jsonrpc":"2.0","id":{},"result":"#, self.reply_to.id));
+        write(cx, &mut message)?;
+        message.push("}");
+        Ok(message)
+    }
+
+    pub fn error(&self, cx: &Context, fault: &Fault) -> (Message, u16) {
+        // To a legacy client 404 means that its session is gone.
+        let status = if self.era() == Era::Legacy && fault.status == 404 { 200 } else { fault.status };
+        (fault.response(Some(&self.reply_to.id), &cx.budget, Pool::Reply), status)
+    }
+}
+
+#[cfg(test)]
+impl Call {
+    pub fn charged_bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+
+    pub fn forget_charge(&mut self, cx: &Context) {
+        std::mem::forget(std::mem::replace(&mut self.charge, cx.budget.nothing(Pool::Record)));
+    }
+
+    pub fn swap_upstream(&mut self, new: u64) {
+        match &mut self.state {
+            State::Sent(attempt) => attempt.upstream = new,
+            _ => unreachable!("only a plain call is swapped"),
+        }
+    }
+
+    pub fn is_sent(&self) -> bool {
+        matches!(self.state, State::Sent(_))
+    }
+}

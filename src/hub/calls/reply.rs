@@ -1,0 +1,122 @@
+//! What a server's reply or progress means for its call, and how the client must see it.
+
+use super::call::Call;
+use crate::base::budget::Pool;
+use crate::base::message::Message;
+use crate::base::text::Text;
+use crate::hub::context::Context;
+use crate::hub::facts::{Destination, Role};
+use crate::mcp::abilities::Abilities;
+use crate::mcp::handshake::hide_tasks;
+use crate::mcp::incoming::Method;
+use crate::mcp::tools::ListView;
+use crate::mcp::version::Era;
+use crate::mcp::{code, for_legacy_client, for_modern_client, listen};
+use crate::rpc::envelope::Envelope;
+use crate::rpc::fault::Fault;
+use crate::rpc::json;
+
+#[derive(Debug, PartialEq)]
+pub enum Reading<'a> {
+    /// It is the call's outcome.
+    Final,
+    /// A remote ran nothing, because the headers do not fit its schemas any more.
+    StaleSchemas,
+    /// The server ran nothing, because it has left the era that it offered.
+    WrongEra,
+    /// A modern server has questions for a legacy client, in this result.
+    NextRound(&'a str),
+    /// A one-request child has questions for a modern client, in this result, and must get the retry itself.
+    NeedsRetry(&'a str),
+    /// A legacy server demands these elicitations of a modern client, through an error.
+    Demands(&'a str),
+}
+
+impl Call {
+    pub fn read_reply<'a>(&mut self, from: Destination, reply: &Envelope<'a>) -> Result<Reading<'a>, Fault> {
+        let (is_remote, error) = (from.config.is_remote(), reply.error_code());
+        Ok(match (self.era(), from.era(), reply.result) {
+            (_, Era::Modern, None) if is_remote && error == Some(code::HEADER_MISMATCH) && self.try_again() => {
+                Reading::StaleSchemas
+            }
+            (Era::Legacy, Era::Modern, None) if error == Some(code::UNSUPPORTED_VERSION) => Reading::WrongEra,
+            (Era::Legacy, Era::Modern, Some(result)) if for_legacy_client::needs_input(result)? => {
+                Reading::NextRound(result)
+            }
+            (Era::Modern, Era::Modern, Some(result)) if from.role == Role::Request && !is_remote => {
+                let needs_input =
+                    self.method.may_need_input() && for_legacy_client::needs_input(result).unwrap_or(false);
+                if needs_input { Reading::NeedsRetry(result) } else { Reading::Final }
+            }
+            (Era::Modern, Era::Legacy, result) => {
+                let missing = self.attempt().map_or(Abilities::NONE, |attempt| attempt.missing);
+                if missing != Abilities::NONE && result.is_none_or(|it| json::get(it, "isError") == Some("true")) {
+                    return Err(for_modern_client::missing_capability(missing));
+                }
+                match for_modern_client::demanded_elicitations(reply) {
+                    Some(elicitations) if self.method.may_need_input() => Reading::Demands(elicitations),
+                    Some(_) | None => Reading::Final,
+                }
+            }
+            _ => Reading::Final,
+        })
+    }
+
+    /// The reply in the client's era and under its id, with its HTTP status.
+    pub fn write_reply(
+        &self,
+        cx: &mut Context,
+        from: Destination,
+        text: &Text,
+        reply: &Envelope,
+    ) -> Result<(Message, u16), Fault> {
+        let (splice, result) = (&mut cx.splice, reply.result.unwrap_or_default());
+        let hides_tasks = !from.role.is_session() || self.era() != from.era();
+        match (self.era(), from.era()) {
+            (Era::Legacy, Era::Modern) => for_legacy_client::edit_reply(splice, reply, self.method),
+            (Era::Modern, Era::Legacy) => for_modern_client::edit_reply(splice, reply, self.method, from.greeting),
+            (Era::Modern, Era::Modern) if self.method == Method::Discover && hides_tasks => {
+                hide_tasks(splice, json::get(result, "capabilities").unwrap_or_default(), &[]);
+            }
+            (Era::Modern, Era::Modern) if self.method == Method::Listen => {
+                if let Some(tag) = listen::tag(reply.result) {
+                    splice.replace(tag, &self.reply_to.id);
+                }
+            }
+            (Era::Legacy, Era::Legacy) | (Era::Modern, Era::Modern) => {}
+        }
+        if self.method == Method::ListTools {
+            let is_modern = from.era() == Era::Modern;
+            let view = ListView {
+                filter: &from.config.policy.tools,
+                hides_tasks,
+                needs_object_output: is_modern && self.era() == Era::Legacy,
+                checks_header_marks: is_modern && from.config.is_remote(),
+            };
+            view.edit(splice, result).inspect_err(|_| splice.discard())?;
+        }
+        splice.replace(reply.id.unwrap_or_default(), &self.reply_to.id);
+        let status = if self.era() == Era::Modern { for_modern_client::status(reply) } else { 200 };
+        Ok((cx.edited(text, reply.text, Pool::Reply)?, status))
+    }
+
+    /// The token under which a task goes on reporting, once this call has been answered.
+    pub fn task_token(&self) -> Option<&str> {
+        self.reply_to.progress_token.as_deref().filter(|_| self.is_task)
+    }
+
+    /// Restarts the call's clock. Returns the client's token, if the client should hear of this progress.
+    pub fn note_progress(&mut self, cx: &Context, server_era: Era, progress: &Envelope) -> Option<&str> {
+        self.last_progress = cx.now;
+        if (self.era(), server_era) == (Era::Legacy, Era::Modern) {
+            // A handler starts again with each round, and progress must only rise.
+            let stated = progress.params.and_then(|params| json::get(params, "progress"));
+            let value = stated.and_then(|value| value.parse().ok()).unwrap_or(f64::NAN);
+            if self.history.rounds > 0 && value <= self.history.highest_progress {
+                return None;
+            }
+            self.history.highest_progress = self.history.highest_progress.max(value);
+        }
+        self.reply_to.progress_token.as_deref()
+    }
+}

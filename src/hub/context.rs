@@ -1,0 +1,160 @@
+//! What every part is lent for one step: the time, the budget, the timers, and the one queue of output.
+
+use super::ports::{Action, CallId, Command, ConnId, LinkId, Order, QuestionId, ServerId, SessionId};
+use crate::base::Time;
+use crate::base::budget::{Budget, Pool};
+use crate::base::message::Message;
+use crate::base::text::{Shared, Text};
+use crate::base::timers::Timers;
+use crate::mcp::names::Secret;
+use crate::rpc::fault::Fault;
+use crate::rpc::splice::Splice;
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Alarm {
+    Admission,
+    Server(ServerId),
+    Session(SessionId),
+    Call(CallId),
+    Link(LinkId),
+    Question(QuestionId),
+}
+
+pub struct Context {
+    pub now: Time,
+    pub budget: Budget,
+    pub timers: Timers<Alarm>,
+    pub splice: Splice,
+    actions: VecDeque<Action>,
+    random: Box<dyn FnMut() -> Secret>,
+}
+
+impl Context {
+    pub fn new(budget: Budget, random: Box<dyn FnMut() -> Secret>) -> Self {
+        let (timers, splice, actions) = Default::default();
+        Self { now: Time::ZERO, budget, timers, splice, actions, random }
+    }
+
+    pub fn secret(&mut self) -> Secret {
+        (self.random)()
+    }
+
+    pub fn act(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    pub fn order(&mut self, conn: ConnId, order: Order) {
+        self.act(Action::Front(conn, order));
+    }
+
+    pub fn command(&mut self, link: LinkId, command: Command) {
+        self.act(Action::Back(link, command));
+    }
+
+    pub fn pending_actions(&self) -> usize {
+        self.actions.len()
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        let action = self.actions.pop_front();
+        if action.is_none() {
+            self.actions.shrink_to(64);
+            self.splice.discard();
+        }
+        action
+    }
+
+    /// `part` of `text`, with the edits that have been made since the last message.
+    pub fn edited(&mut self, text: &Text, part: &str, pool: Pool) -> Result<Message, Fault> {
+        self.splice.finish(text, part, &self.budget, pool)
+    }
+
+    pub fn keep(&self, text: &Text, part: &str, pool: Pool) -> Shared {
+        text.keep(part, &self.budget, pool)
+    }
+
+    pub fn format(&self, pool: Pool, text: fmt::Arguments) -> Message {
+        Message::format(&self.budget, pool, text)
+    }
+}
+
+/// Finds a record by the unguessable name that a client holds for it.
+pub struct BySecret<T>(HashMap<Secret, T>);
+
+impl<T> Default for BySecret<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<T: Copy> BySecret<T> {
+    pub fn insert(&mut self, secret: Secret, id: T) {
+        self.0.insert(secret, id);
+    }
+
+    pub fn get(&self, secret: Secret) -> Option<T> {
+        self.0.get(&secret).copied()
+    }
+
+    /// Gives the table's memory back once a peak has passed.
+    pub fn remove(&mut self, secret: Secret) {
+        self.0.remove(&secret);
+        if self.0.capacity() > 64 && self.0.len() < self.0.capacity() / 8 {
+            self.0.shrink_to_fit();
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+/// For the unit tests of the parts, which run on virtual time.
+#[cfg(test)]
+pub mod testing {
+    use super::*;
+    use crate::base::arena::Key;
+    use crate::config::model::{Config, ServerConfig};
+    use crate::limits::MIB;
+    use serde_json::Value;
+    use std::rc::Rc;
+
+    pub const SECOND: Time = Time::from_secs(1);
+
+    pub fn id<K: Key>(number: u64) -> K {
+        K::from_bits((number << 32 | number).try_into().unwrap())
+    }
+
+    pub fn server(flags: &str) -> Rc<ServerConfig> {
+        Config::for_test(&format!("--stdio server {flags}")).servers.remove(0)
+    }
+
+    pub fn parse(message: &Message) -> Value {
+        serde_json::from_str(&message.to_string()).unwrap()
+    }
+
+    impl Context {
+        pub fn for_test() -> Self {
+            let mut random = fastrand::Rng::with_seed(1);
+            Self::new(Budget::new(8 * MIB, MIB), Box::new(move || Secret(random.u128(..).to_be_bytes())))
+        }
+
+        /// Empties the queue, and returns the messages in it, for clients and servers alike.
+        pub fn take_messages(&mut self) -> Vec<Value> {
+            let message = |action| match action {
+                Action::Front(_, Order::Send(delivery)) => Some(parse(&delivery.message)),
+                Action::Back(_, Command::Send(message, _)) => Some(parse(&message)),
+                _ => None,
+            };
+            self.actions.drain(..).filter_map(message).collect()
+        }
+
+        /// Moves the clock to the next deadline, and returns whose it is.
+        pub fn skip_to_alarm(&mut self) -> Option<Alarm> {
+            self.now = self.timers.next_due()?;
+            self.timers.pop_due(self.now)
+        }
+    }
+}

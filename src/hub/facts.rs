@@ -1,0 +1,93 @@
+//! The plain values that the parts tell each other, through the router.
+
+use super::ports::{CallId, SessionId, StreamId};
+use crate::config::model::ServerConfig;
+use crate::mcp::abilities::Abilities;
+use crate::mcp::handshake::Greeting;
+use crate::mcp::names::Secret;
+use crate::mcp::version::{Era, Version};
+
+/// Calls with equal values here are known to come from one client.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Client {
+    Session(SessionId),
+    Visitor(Secret),
+    Anonymous(StreamId),
+}
+
+/// What a session's `initialize` settled. `None` is a client that has not said.
+#[derive(Clone, Copy, Default)]
+pub struct Agreement {
+    pub version: Option<Version>,
+    pub abilities: Option<Abilities>,
+}
+
+/// What a link is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// One POST without a session.
+    Request,
+    Session(SessionId),
+    Shared,
+    Spare,
+    /// It was started to see whether it can be.
+    Trial,
+    /// It is on its way out.
+    Retired,
+}
+
+impl Role {
+    pub fn is_session(self) -> bool {
+        matches!(self, Self::Session(_))
+    }
+}
+
+/// The server that a call is going to, once that has made its handshake.
+#[derive(Clone, Copy)]
+pub struct Destination<'a> {
+    pub config: &'a ServerConfig,
+    pub greeting: &'a Greeting,
+    pub role: Role,
+}
+
+impl Destination<'_> {
+    pub fn era(&self) -> Era {
+        self.greeting.era
+    }
+
+    /// Told of roots, some servers let the client replace the directories that the operator gave them.
+    pub fn takes_roots(&self) -> bool {
+        self.role.is_session() || self.config.policy.declare_roots
+    }
+}
+
+/// Whom a server's message is meant for. At least one of the two is there.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Addressee {
+    pub call: Option<CallId>,
+    pub session: Option<SessionId>,
+}
+
+/// Who wants to hear of a resource. A link counts these without looking inside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subscriber {
+    Session(SessionId),
+    Listener(CallId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Ok,
+    /// The server answered with an error.
+    Error,
+    Cancelled,
+    Timeout,
+    /// The gateway turned it down.
+    Refused,
+    /// The server or the way to it failed.
+    Failed,
+}
+
+impl Outcome {
+    pub const NAMES: [&str; 6] = ["ok", "error", "cancelled", "timeout", "refused", "failed"];
+}

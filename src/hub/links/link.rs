@@ -1,0 +1,448 @@
+//! A conversation with one child, or one session with a remote: its state, and what is written to it.
+
+use super::handshake::Handshake;
+use super::ledger::Ledger;
+use super::listing::ToolListing;
+use super::watches::Watches;
+use crate::base::Time;
+use crate::base::budget::{Budget, Charge, Pool};
+use crate::base::bug::{Checked, required};
+use crate::base::message::Message;
+use crate::base::text::{Shared, Text};
+use crate::base::timers::Timer;
+use crate::config::model::ServerConfig;
+use crate::hub::context::{Alarm, Context};
+use crate::hub::ports::{CallId, Command, Flow, LinkId, Post, Purpose, ServerId, Variables};
+use crate::limits;
+use crate::mcp::handshake::{self, Greeting, Hello, OwnMeta};
+use crate::mcp::incoming::{Incoming, Method};
+use crate::mcp::level::Level;
+use crate::mcp::version::{Era, MODERN};
+use crate::rpc::fault::Fault;
+use crate::rpc::json;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+pub enum Waiting {
+    Call { id: CallId, is_initialize: bool },
+    Notice(Shared),
+}
+
+/// A request that the gateway makes for itself.
+pub(super) enum OwnRequest {
+    /// Hears of list changes from a modern server.
+    ListenToLists,
+    /// Hears of one resource's updates from a modern server.
+    ListenToResource(Box<str>),
+    ListTools(Box<ToolListing>),
+}
+
+pub(super) enum Phase {
+    /// A spare that waits for its session, or a remote that has lost its session.
+    Idle,
+    Handshake(Box<Handshake>),
+    Ready {
+        own_requests: Vec<(u64, OwnRequest)>,
+        /// A legacy server has been told to send every log message.
+        is_verbose: bool,
+    },
+    Stopping,
+}
+
+/// What lasts as long as one child, or one remote back.
+pub(super) struct Back {
+    pub phase: Phase,
+    /// From the latest handshake. A remote that has lost its session may still reply to calls of the old one.
+    pub greeting: Option<Greeting>,
+    pub started: Time,
+    pub has_spoken: bool,
+    pub has_served: bool,
+    flow: Flow,
+    unread_refusal_bytes: usize,
+}
+
+pub struct Link {
+    pub(super) id: LinkId,
+    server: ServerId,
+    config: Rc<ServerConfig>,
+    variables: Variables,
+    pub(super) hello: Option<Hello>,
+    /// `None` while it waits for admission, or for a restart.
+    pub(super) back: Option<Back>,
+    pub(super) ledger: Ledger,
+    pub(super) waiting: VecDeque<Waiting>,
+    pub(super) watches: Watches,
+    pub(super) has_exited_on_probe: bool,
+    /// Attempts in a row to reach a remote, or to listen to a modern server.
+    pub(super) failures: u32,
+    timer: Timer,
+    #[cfg_attr(not(test), expect(dead_code, reason = "held for its refund"))]
+    charge: Charge,
+}
+
+impl Link {
+    pub(super) fn new(
+        cx: &Context,
+        id: LinkId,
+        server: ServerId,
+        config: Rc<ServerConfig>,
+        variables: Variables,
+        hello: Option<Hello>,
+    ) -> Result<Self, Fault> {
+        let extra_bytes = hello.as_ref().and_then(Hello::terms).map_or(0, |terms| terms.extras.len());
+        // The rest is for its back's record, and for what the other parts keep about every link.
+        let charge = cx.budget.record(size_of::<Self>() + extra_bytes + 2 * limits::KIB);
+        Ok(Self {
+            id,
+            server,
+            config,
+            variables,
+            hello,
+            back: None,
+            ledger: Ledger::default(),
+            waiting: VecDeque::new(),
+            watches: Watches::default(),
+            has_exited_on_probe: false,
+            failures: 0,
+            timer: Timer::default(),
+            charge: charge.ok_or_else(Fault::out_of_memory)?,
+        })
+    }
+
+    pub fn server(&self) -> ServerId {
+        self.server
+    }
+
+    pub fn config(&self) -> &Rc<ServerConfig> {
+        &self.config
+    }
+
+    pub fn variables(&self) -> &Variables {
+        &self.variables
+    }
+
+    pub(super) fn phase(&self) -> Option<&Phase> {
+        self.back.as_ref().map(|back| &back.phase)
+    }
+
+    pub fn has_back(&self) -> bool {
+        self.back.is_some()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Idle))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Ready { .. }))
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Stopping))
+    }
+
+    /// Whether it is in its handshake, or about to be.
+    pub fn is_starting(&self) -> bool {
+        self.hello.is_some() && matches!(self.phase(), Some(Phase::Idle | Phase::Handshake(_)))
+    }
+
+    pub fn started(&self) -> Option<Time> {
+        self.back.as_ref().map(|back| back.started)
+    }
+
+    pub fn has_spoken(&self) -> bool {
+        self.back.as_ref().is_some_and(|back| back.has_spoken)
+    }
+
+    pub fn greeting(&self) -> Option<&Greeting> {
+        self.back.as_ref()?.greeting.as_ref()
+    }
+
+    pub fn era(&self) -> Era {
+        self.greeting().map_or(Era::Legacy, |greeting| greeting.era)
+    }
+
+    pub fn set_timer(&mut self, cx: &mut Context, due: impl Into<Option<Time>>) {
+        cx.timers.set(&mut self.timer, Alarm::Link(self.id), due);
+    }
+
+    /// For a spare that was started before its client was known.
+    pub fn offer_hello(&mut self, hello: Hello) {
+        self.hello.get_or_insert(hello);
+    }
+
+    pub fn start(&mut self, cx: &mut Context) {
+        self.back = Some(Back {
+            phase: Phase::Idle,
+            greeting: None,
+            started: cx.now,
+            has_spoken: false,
+            has_served: false,
+            flow: Flow::Clear,
+            unread_refusal_bytes: 0,
+        });
+        cx.command(self.id, Command::Start(self.config.clone(), self.variables.clone()));
+    }
+
+    /// Asks the back to end, if there is one and it has not been asked.
+    pub fn stop(&mut self, cx: &mut Context) {
+        if let Some(back) = self.back.as_mut().filter(|back| !matches!(back.phase, Phase::Stopping)) {
+            back.phase = Phase::Stopping;
+            self.set_timer(cx, None);
+            cx.command(self.id, Command::Stop);
+        }
+    }
+
+    pub fn handle_flow(&mut self, flow: Flow) {
+        if let Some(back) = &mut self.back {
+            back.flow = flow;
+            if flow == Flow::Clear {
+                back.unread_refusal_bytes = 0;
+            }
+        }
+    }
+
+    fn flow(&self) -> Flow {
+        self.back.as_ref().map_or(Flow::Clear, |back| back.flow)
+    }
+
+    /// Whether a message would be written in this turn, and need no memory after it.
+    pub fn writes_at_once(&self) -> bool {
+        self.is_ready() && self.flow() == Flow::Clear
+    }
+
+    /// Whether a message that cannot be written at once may wait.
+    pub fn check_room(&self, budget: &Budget, bytes: usize) -> Result<(), Fault> {
+        let is_too_far_behind = match self.flow() {
+            Flow::Clear => false,
+            // Like a client, a child may be at most the largest message behind.
+            Flow::Behind(backlog) => backlog + bytes > budget.max_message() + limits::READ_BYTES,
+            Flow::Stalled => true,
+        };
+        if is_too_far_behind {
+            return Err(Fault::busy("The server is not reading its input, and no more is kept for it (--maxMemory)"));
+        }
+        // A large one has been paid for already, and small ones must not take the room that answers need.
+        if bytes <= limits::READ_BYTES && budget.is_tight(Pool::Request) { Err(Fault::out_of_memory()) } else { Ok(()) }
+    }
+
+    pub fn hold_call(&mut self, id: CallId, is_initialize: bool) {
+        self.waiting.push_back(Waiting::Call { id, is_initialize });
+    }
+
+    pub fn forget_held_call(&mut self, call: CallId) {
+        self.waiting.retain(|waiting| !matches!(waiting, Waiting::Call { id, .. } if *id == call));
+    }
+
+    pub fn forget_held_notices(&mut self) {
+        self.waiting.retain(|waiting| matches!(waiting, Waiting::Call { .. }));
+    }
+
+    pub fn held_calls(&self) -> impl Iterator<Item = CallId> {
+        self.waiting.iter().filter_map(|it| if let Waiting::Call { id, .. } = it { Some(*id) } else { None })
+    }
+
+    pub fn take_waiting(&mut self) -> VecDeque<Waiting> {
+        std::mem::take(&mut self.waiting)
+    }
+
+    /// The id that `send_call` will expect a reply under.
+    pub fn next_id(&self) -> u64 {
+        self.ledger.peek_id()
+    }
+
+    /// `mirrored` is the header lines of a request to a modern remote.
+    pub fn send_call(&mut self, cx: &mut Context, call: CallId, request: Message, mirrored: &str) -> Checked {
+        required(self.back.as_mut())?.has_served = true;
+        let upstream = self.ledger.add_call(call);
+        self.send(cx, request, Purpose::Request(upstream), mirrored);
+        Ok(())
+    }
+
+    pub fn call(&self, upstream: u64) -> Option<CallId> {
+        self.ledger.call(upstream)
+    }
+
+    /// The calls that the server owes a reply, oldest first, with their ids there.
+    pub fn calls(&self) -> impl Iterator<Item = (u64, CallId)> + Clone {
+        self.ledger.calls()
+    }
+
+    /// Stops expecting a reply.
+    pub fn take_call(&mut self, upstream: u64) -> Option<CallId> {
+        self.ledger.take_call(upstream)
+    }
+
+    pub fn note_reply(&mut self, upstream: u64) {
+        self.ledger.take_call(upstream);
+        self.failures = 0;
+    }
+
+    pub fn keep_task_token(&mut self, budget: &Budget, upstream: u64, token: &str) {
+        self.ledger.keep_task_token(budget, upstream, token);
+    }
+
+    pub fn task_token(&self, upstream: u64) -> Option<&str> {
+        self.ledger.task_token(upstream)
+    }
+
+    pub(super) fn own_requests(&self) -> &[(u64, OwnRequest)] {
+        if let Some(Phase::Ready { own_requests, .. }) = self.phase() { own_requests } else { &[] }
+    }
+
+    pub(super) fn own_requests_mut(&mut self) -> Option<&mut Vec<(u64, OwnRequest)>> {
+        if let Phase::Ready { own_requests, .. } = &mut self.back.as_mut()?.phase { Some(own_requests) } else { None }
+    }
+
+    pub(super) fn take_own_request(&mut self, upstream: u64) -> Option<OwnRequest> {
+        let requests = self.own_requests_mut()?;
+        let position = requests.iter().position(|(id, _)| *id == upstream)?;
+        Some(requests.swap_remove(position).1)
+    }
+
+    /// The ids of all requests that the server has yet to answer.
+    pub fn owed(&self) -> impl Iterator<Item = u64> {
+        let handshake = if let Some(Phase::Handshake(handshake)) = self.phase() { handshake.owed() } else { [None; 2] };
+        let own = self.own_requests().iter().map(|(upstream, _)| *upstream);
+        self.calls().map(|(upstream, _)| upstream).chain(own).chain(handshake.into_iter().flatten())
+    }
+
+    pub(super) fn send(&self, cx: &mut Context, message: Message, purpose: Purpose, mirrored: &str) {
+        let post = self.config.is_remote().then(|| {
+            let is_modern_request = !mirrored.is_empty();
+            let version = match (purpose, self.greeting()) {
+                _ if is_modern_request => MODERN,
+                (Purpose::Handshake(_), _) | (_, None) => "",
+                (_, Some(greeting)) => greeting.version(),
+            };
+            let headers = match version {
+                "" => String::new(),
+                _ => format!("MCP-Protocol-Version: {version}\r\n{mirrored}"),
+            };
+            Post { purpose, is_modern_request, headers }
+        });
+        cx.command(self.id, Command::Send(message, post));
+    }
+
+    /// Sends a notification or a response, if the server is there to take it.
+    pub fn tell(&self, cx: &mut Context, message: Message) {
+        if matches!(self.phase(), Some(Phase::Handshake(_) | Phase::Ready { .. })) {
+            self.send(cx, message, Purpose::Notice, "");
+        }
+    }
+
+    /// Answers a server's request on the gateway's own account. A server that asks without reading could fill the
+    /// pool with these, so it gets only so many.
+    pub fn answer_for_gateway(&mut self, cx: &mut Context, answer: Message) {
+        let Some(back) = &mut self.back else { return };
+        back.unread_refusal_bytes = back.unread_refusal_bytes.saturating_add(answer.len());
+        let is_half_full = cx.budget.used(Pool::Request) > cx.budget.limit(Pool::Request) / 2;
+        let is_flooding =
+            back.unread_refusal_bytes > limits::UNREAD_REFUSAL_BYTES && (back.flow != Flow::Clear || is_half_full);
+        if !is_flooding && !cx.budget.is_overdrawn(Pool::Request) {
+            self.tell(cx, answer);
+        }
+    }
+
+    /// Passes on a client's notification, or holds it until the handshake is over.
+    pub fn forward_notice(
+        &mut self,
+        cx: &mut Context,
+        text: &Text,
+        notice: &Incoming,
+        is_shared: bool,
+    ) -> Result<(), Fault> {
+        if !self.writes_at_once() {
+            self.check_room(&cx.budget, notice.envelope.text.len())?;
+        }
+        if !self.is_ready() {
+            if self.waiting.len() - self.held_calls().count() >= limits::BATCH_MEMBERS {
+                return Err(Fault::busy("The server has not finished starting"));
+            }
+            self.waiting.push_back(Waiting::Notice(cx.keep(text, notice.envelope.text, Pool::Request)));
+            return Ok(());
+        }
+        let method = &*notice.envelope.method;
+        let is_clients_conversation = self.era() == Era::Legacy && matches!(self.hello, Some(Hello::Verbatim(_)));
+        let needs_clients_handshake = matches!(
+            method,
+            "notifications/initialized" | "notifications/roots/list_changed" | "notifications/progress"
+        );
+        let could_touch_others = notice.method != Method::Other || method.starts_with("notifications/tasks/");
+        if (needs_clients_handshake && !is_clients_conversation) || (is_shared && could_touch_others) {
+            return Ok(());
+        }
+        let purpose = if method == "notifications/initialized" { Purpose::Initialized } else { Purpose::Notice };
+        let message = cx.edited(text, notice.envelope.text, Pool::Request)?;
+        self.send(cx, message, purpose, "");
+        Ok(())
+    }
+
+    /// Tells the server to stop working on a request, in the client's own `words` if there are any.
+    pub fn cancel(&self, cx: &mut Context, upstream: u64, words: Option<Message>) {
+        if !self.is_ready() {
+            return;
+        }
+        // A modern remote learns it from the closed stream.
+        if !self.config.is_remote() || self.era() == Era::Legacy {
+            let bare = format_args!(
+                r#"{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{{"requestId":{upstream}}}}}"#
+            );
+            let message = words.unwrap_or_else(|| cx.format(Pool::Request, bare));
+            self.tell(cx, message);
+        }
+        if self.config.is_remote() {
+            cx.command(self.id, Command::Abandon);
+        }
+    }
+
+    /// A request in the link's era, with the header lines that it needs. `params` is an object's members, as JSON.
+    pub(super) fn compose(&self, budget: &Budget, method: &str, params: &str) -> (Message, String) {
+        let id = self.next_id();
+        match self.era() {
+            Era::Legacy => (handshake::request(budget, id, method, format_args!("{params}")), String::new()),
+            Era::Modern => {
+                let comma = if params.is_empty() { "" } else { "," };
+                let request = handshake::request(budget, id, method, format_args!("{params}{comma}{OwnMeta}"));
+                (request, format!("Mcp-Method: {method}\r\n"))
+            }
+        }
+    }
+
+    /// Without `kind` the reply is ignored. A link that is not ready sends nothing, and catches up when it is.
+    pub(super) fn request(&mut self, cx: &mut Context, kind: Option<OwnRequest>, method: &str, params: &str) {
+        let (message, mirrored) = self.compose(&cx.budget, method, params);
+        let upstream = self.next_id();
+        let purpose = if kind.is_some() { Purpose::Request(upstream) } else { Purpose::Notice };
+        let Some(own_requests) = self.own_requests_mut() else { return };
+        own_requests.extend(kind.map(|kind| (upstream, kind)));
+        self.ledger.next_id();
+        self.send(cx, message, purpose, &mirrored);
+    }
+
+    pub fn request_log_level(&mut self, cx: &mut Context, level: Level) {
+        self.request(cx, None, "logging/setLevel", &format!(r#""level":"{}""#, level.as_str()));
+    }
+
+    /// A legacy server has one level for everyone, so it is set to send all, and each client's is applied here.
+    pub fn make_verbose(&mut self, cx: &mut Context) {
+        let Some(Back { phase: Phase::Ready { is_verbose, .. }, greeting: Some(greeting), .. }) = &mut self.back else {
+            return;
+        };
+        let is_new = greeting.era == Era::Legacy && !std::mem::replace(is_verbose, true);
+        if is_new && json::get(greeting.capabilities(), "logging").is_some() {
+            self.request_log_level(cx, Level::DEBUG);
+        }
+    }
+}
+
+#[cfg(test)]
+impl Link {
+    pub fn charged_bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+
+    pub fn swap_first_calls(&mut self) {
+        self.ledger.swap_first_calls();
+    }
+}

@@ -1,0 +1,97 @@
+//! Sends a call's request to its server.
+
+use super::Hub;
+use super::lookups::destination;
+use crate::base::bug::{Checked, required};
+use crate::base::message::Message;
+use crate::base::text::Text;
+use crate::hub::calls::SessionFacts;
+use crate::hub::facts::Role;
+use crate::hub::ports::{CallId, LinkId, Order};
+use crate::mcp::incoming::{Incoming, Method};
+use crate::mcp::version::Era;
+use crate::rpc::fault::Fault;
+
+impl Hub {
+    /// `retry` is the members that a later round adds to the parameters.
+    pub(super) fn forward(
+        &mut self,
+        id: CallId,
+        text: &Text,
+        request: &Incoming,
+        retry: Option<Message>,
+    ) -> Result<(), Fault> {
+        let link_id = self.link_of(id)?;
+        let (call, link) = (self.calls.get(id)?, self.links.get(link_id)?);
+        let header_lines =
+            call.header_lines(destination(link, &self.leases, link_id)?, request, self.links.header_rules(link))?;
+        self.prepare_link(id, link_id)?;
+
+        let (call, link) = (self.calls.get(id)?, self.links.get(link_id)?);
+        let to = destination(link, &self.leases, link_id)?;
+        let mut session_facts = None;
+        if let (Era::Legacy, Era::Modern, Some(session)) = (call.era(), to.era(), call.session()) {
+            let profile = self.clients.profile_mut(session)?;
+            let identity = profile.identity(&mut self.cx, to.takes_roots())?;
+            session_facts = Some(SessionFacts { identity, log_level: profile.log_level() });
+        }
+        call.translate(&mut self.cx, to, request, session_facts, retry);
+        if to.role == Role::Shared {
+            self.audiences.note_call(link_id, call.caller());
+        }
+        let message = self.calls.write_request(&mut self.cx, id, to, text, request, link.next_id())?;
+        self.links.get_mut(link_id)?.send_call(&mut self.cx, id, message, &header_lines)?;
+        self.accept(id)?;
+        Ok(self.set_deadline(id)?)
+    }
+
+    /// Asks the server beforehand for the notifications that this call's client is to get.
+    fn prepare_link(&mut self, id: CallId, link: LinkId) -> Checked {
+        let (call, link) = (self.calls.get(id)?, self.links.get_mut(link)?);
+        if link.era() == Era::Legacy {
+            if call.speaker().log_level.is_some() {
+                link.make_verbose(&mut self.cx);
+            }
+            return Ok(());
+        }
+        let hears_on_own_stream = call.era() == Era::Legacy
+            && !link.config().is_remote()
+            && self.clients.can_stream(required(call.stream())?);
+        let may_change_lists = !call.method().is_listing() && call.method() != Method::Listen;
+        if may_change_lists && (hears_on_own_stream || self.calls.has_listeners(call.server())) {
+            link.listen_to_lists(&mut self.cx);
+        }
+        Ok(())
+    }
+
+    /// The call will not be refused any more, so its response may begin.
+    pub(super) fn accept(&mut self, id: CallId) -> Checked {
+        self.clients.order(&mut self.cx, required(self.calls.get(id)?.stream())?, Order::Accepted)
+    }
+
+    pub(super) fn set_deadline(&mut self, id: CallId) -> Checked {
+        let patience = self.patience(id)?;
+        self.calls.get_mut(id)?.set_deadline(&mut self.cx, patience);
+        Ok(())
+    }
+
+    /// Runs `step` on the request that a call has kept, and fails the call if that does.
+    pub(super) fn with_request(
+        &mut self,
+        id: CallId,
+        step: impl FnOnce(&mut Self, &Text, &Incoming) -> Result<(), Fault>,
+    ) -> Checked {
+        let text = Text::Shared(required(self.calls.get(id)?.kept_request())?.clone());
+        let outcome = Incoming::scan(&text).and_then(|request| step(self, &text, &request));
+        self.fail_on(id, outcome)
+    }
+
+    /// Sends a legacy client's answers to a modern server.
+    pub(super) fn start_next_round(&mut self, id: CallId) -> Checked {
+        if !self.links.get(self.link_of(id)?)?.is_ready() {
+            return self.fail_call(id, &Fault::failed("The server was lost while the client was being asked"));
+        }
+        let retry = self.calls.get_mut(id)?.finish_round(&self.cx)?;
+        self.with_request(id, |hub, text, request| hub.forward(id, text, request, retry))
+    }
+}

@@ -1,0 +1,314 @@
+//! Takes in what clients send, and what becomes of their connections.
+
+use super::Hub;
+use super::lookups::SERVER_GONE;
+use crate::base::budget::Pool;
+use crate::base::bug::{Checked, required};
+use crate::base::text::{Shared, Text, clip};
+use crate::hub::calls::{Call, Resumed, Speaker};
+use crate::hub::clients::{Departure, Exchange, Resumption, Transport};
+use crate::hub::facts::{Client, Outcome, Role};
+use crate::hub::policy;
+use crate::hub::ports::{CallId, Carrier, ConnId, Sender, SessionId, StreamId};
+use crate::hub::questions::Answer;
+use crate::limits::{self, Share};
+use crate::mcp::code::SESSION_NOT_FOUND;
+use crate::mcp::for_modern_client;
+use crate::mcp::incoming::{Incoming, Method};
+use crate::mcp::names::{EventId, Secret};
+use crate::mcp::version::{Era, Version};
+use crate::rpc::envelope::{Envelope, Kind, same_id};
+use crate::rpc::fault::Fault;
+use crate::rpc::json;
+
+impl Hub {
+    /// A front may hold the ids of a server that was reloaded, or of a session that has ended.
+    fn check_sender(&self, sender: &Sender) -> Result<(), Fault> {
+        self.servers.find(sender.server).ok_or_else(|| Fault::busy(SERVER_GONE))?;
+        self.check_session(sender.session)
+    }
+
+    fn check_session(&self, session: Option<SessionId>) -> Result<(), Fault> {
+        let is_gone = session.is_some_and(|session| self.clients.live_session(session).is_none());
+        if is_gone { Err(Fault::new(404, SESSION_NOT_FOUND, "Session not found")) } else { Ok(()) }
+    }
+
+    /// A channel hears `Opened` or `Refuse`. A Streamable HTTP session is named by the reply to its `initialize`.
+    pub fn open_session(&mut self, sender: &Sender, transport: Transport) -> Result<SessionId, Fault> {
+        self.check_not_draining()?;
+        self.check_sender(sender)?;
+        if !self.budget.fits(limits::SESSION_BYTES, Share::LASTING) && self.spare_sessions()?.is_empty() {
+            return Err(Fault::out_of_memory());
+        }
+        let idle_timeout = self.servers.get(sender.server)?.config().policy.session_timeout;
+        let deadline = self.now + self.config.limits.queue_timeout;
+        let id = self.clients.add_session(&mut self.cx, sender, transport, deadline, idle_timeout)?;
+        self.admission.queue_session(id);
+        self.admit_sessions()?;
+        Ok(id)
+    }
+
+    pub fn find_session(&mut self, secret: Secret, sender: &Sender, is_sse: bool) -> Option<SessionId> {
+        self.clients.find(self.now, secret, sender, is_sse)
+    }
+
+    pub fn end_session(&mut self, id: SessionId, cause: &Fault) {
+        self.close_session(id, cause).ok();
+    }
+
+    /// `batch` is the number of requests in a batch.
+    pub fn open_exchange(
+        &mut self,
+        carrier: Carrier,
+        session: Option<SessionId>,
+        batch: Option<usize>,
+    ) -> Result<Exchange, Fault> {
+        self.check_session(session)?;
+        self.clients.open_exchange(&mut self.cx, carrier, session, batch)
+    }
+
+    pub fn resume(&mut self, conn: ConnId, session: SessionId, after: Option<EventId>) -> Result<Resumption, Fault> {
+        self.check_session(Some(session))?;
+        self.clients.resume(&mut self.cx, conn, session, after)
+    }
+
+    /// The stream's connection has closed.
+    pub fn handle_detached(&mut self, id: StreamId, conn: ConnId) {
+        let outcome = self.clients.handle_detached(&mut self.cx, id, conn).and_then(|departure| match departure {
+            None | Some(Departure::MayReturn) => Ok(()),
+            Some(Departure::EndsSession(session)) => self.close_session(session, &Fault::failed("The client has gone")),
+            Some(Departure::EndsCalls(calls)) => {
+                calls.into_iter().try_for_each(|call| self.end_call(call, None, Outcome::Cancelled))
+            }
+        });
+        outcome.ok();
+    }
+
+    /// Whatever happens, the request gets exactly one outcome on `stream`.
+    pub fn handle_request(&mut self, sender: &mut Sender, stream: StreamId, text: &Text, request: &Incoming) {
+        if let Some(repaired) = request.envelope.without_nulls()
+            && let Ok(request) = Incoming::scan(&repaired)
+        {
+            return self.handle_request(sender, stream, &Text::Borrowed(&repaired), &request);
+        }
+        log::debug!("Client sent {}", request.envelope.text);
+        if !self.clients.has_stream(stream) {
+            return;
+        }
+        if let Err(fault) = self.take_request(sender, stream, text, request) {
+            let request_id = request.envelope.id.unwrap_or_default();
+            let error = (fault.response(Some(request_id), &self.budget, Pool::Reply), fault.status);
+            self.clients.reply(&mut self.cx, stream, None, request_id.into(), Some(error)).ok();
+            if let Some(session) = sender.session.filter(|_| request.is_initialize()) {
+                self.fail_initialize(session).ok();
+            }
+        }
+    }
+
+    /// An error here is one for which no call was made.
+    fn take_request(
+        &mut self,
+        sender: &mut Sender,
+        stream: StreamId,
+        text: &Text,
+        request: &Incoming,
+    ) -> Result<(), Fault> {
+        self.check_sender(sender)?;
+        if let Some(parked) = self.calls.find_parked(request) {
+            return self.resume_parked(parked, sender, stream, text, request);
+        }
+        let session = sender.session.map(|session| self.clients.session(session)).transpose()?;
+        let fallback = self.servers.get(sender.server)?.config().policy.protocol_version;
+        let speaker = Speaker::of(request, sender, session.map(|it| it.profile().agreement()), fallback);
+        let id = self.calls.add(&self.cx, sender, stream, request, speaker, session.map_or(&[], |it| it.calls()))?;
+        self.clients.expect_reply(stream, id)?;
+        if let Some(session) = sender.session {
+            self.clients.add_call(self.now, session, id)?.note_era(request.era());
+        }
+        let outcome = self.vet(id, request).and_then(|()| self.route(id, text, request));
+        self.fail_on(id, outcome).ok();
+        Ok(())
+    }
+
+    /// Everything that can be refused before a child is started for it.
+    fn vet(&mut self, id: CallId, request: &Incoming) -> Result<(), Fault> {
+        self.check_not_draining()?;
+        let call = self.calls.get(id)?;
+        let config = self.servers.get(call.server())?.config();
+        if call.era() == Era::Modern {
+            request.check_modern()?;
+            for_modern_client::check_input_responses(request)?;
+        }
+        config.policy.tools.check(request)?;
+        // Tasks would die with a one-request child, and be visible to the other clients of a shared one.
+        let is_homeless_task = request.method == Method::Tasks
+            && (call.session().is_none() || policy::sessions_share(config, self.config.output));
+        let must_fall_back = call.would_miss_its_session(config.policy.keeps_state_apart())
+            && self.links.is_known_as_legacy(call.server());
+        if is_homeless_task || must_fall_back {
+            return Err(Fault::method_not_found(404, &request.envelope.method));
+        }
+        match call.session() {
+            Some(session) if request.is_initialize() => self.clients.profile_mut(session)?.note_initialize(
+                &self.cx,
+                request.envelope.text,
+                call.speaker().abilities,
+            ),
+            Some(_) | None => Ok(()),
+        }
+    }
+
+    fn resume_parked(
+        &mut self,
+        id: CallId,
+        sender: &Sender,
+        stream: StreamId,
+        text: &Text,
+        retry: &Incoming,
+    ) -> Result<(), Fault> {
+        retry.check_modern()?;
+        for_modern_client::check_input_responses(retry)?;
+        self.servers.get(sender.server)?.config().policy.tools.check(retry)?;
+        let resumed = self.calls.resume(&self.cx, id, sender, stream, retry)?;
+        self.clients.expect_reply(stream, id)?;
+        let outcome = match resumed {
+            Resumed::Forward(state) => self.forward(id, text, retry, Some(state)),
+            Resumed::Answers { backlog } => self.answer_parked_questions(id, text, retry, backlog).map_err(Fault::from),
+        };
+        self.fail_on(id, outcome).ok();
+        Ok(())
+    }
+
+    fn answer_parked_questions(&mut self, id: CallId, text: &Text, retry: &Incoming, backlog: Vec<Shared>) -> Checked {
+        let (link, upstream) = (self.link_of(id)?, self.calls.get(id)?.upstream());
+        self.accept(id)?;
+        self.set_deadline(id)?;
+        for answer in json::members(retry.input_responses.unwrap_or_default()) {
+            if let Some(response) = self.questions.take_held_answer(&mut self.cx, id, text, answer)? {
+                self.links.get(link)?.tell(&mut self.cx, response);
+            }
+        }
+        for message in backlog.into_iter().map(Text::Shared) {
+            self.handle_server_message(link, &message, &message, upstream);
+        }
+        // What was left unanswered, or was asked meanwhile, makes the next round.
+        if self.calls.is_open(id) && !self.questions.of_call(link, id).is_empty() {
+            self.calls.get_mut(id)?.gather_questions(&mut self.cx);
+        }
+        Ok(())
+    }
+
+    /// Takes in all of a batch or none of it. There is an exchange if it holds a request.
+    pub fn handle_batch(
+        &mut self,
+        sender: &mut Sender,
+        carrier: Carrier,
+        text: &Text,
+        members: &[&str],
+    ) -> Result<Option<Exchange>, Fault> {
+        let remembered =
+            sender.session.and_then(|id| self.session_version(id)).or(sender.visitor.as_ref().map(|it| it.version));
+        if sender.version.or(remembered) > Some(Version::LAST_WITH_BATCHES) {
+            return Err(Fault::invalid_request("MCP has no batches after revision 2025-03-26"));
+        }
+        let members = members.iter().map(|member| Incoming::scan(member)).collect::<Result<Vec<_>, _>>()?;
+        if members.iter().any(|member| member.method == Method::Initialize || member.era() == Era::Modern) {
+            return Err(Fault::invalid_request("a batch cannot hold initialize, or a request of revision 2026-07-28"));
+        }
+        let exchange = match members.iter().filter(|member| member.envelope.kind == Kind::Request).count() {
+            0 => None,
+            requests => Some(self.open_exchange(carrier, sender.session, Some(requests))?),
+        };
+        let mut outcome = Ok(());
+        for member in &members {
+            match &exchange {
+                Some(exchange) if member.envelope.kind == Kind::Request => {
+                    self.handle_request(sender, exchange.stream, text, member)
+                }
+                Some(_) | None => outcome = outcome.and(self.handle_notice(sender, text, member)),
+            }
+        }
+        if exchange.is_some() { Ok(exchange) } else { outcome.map(|()| None) }
+    }
+
+    /// Takes in a notification, or the answer to a question.
+    pub fn handle_notice(&mut self, sender: &Sender, text: &Text, notice: &Incoming) -> Result<(), Fault> {
+        if let Some(repaired) = notice.envelope.without_nulls() {
+            return self.handle_notice(sender, &Text::Borrowed(&repaired), &Incoming::scan(&repaired)?);
+        }
+        log::debug!("Client sent {}", notice.envelope.text);
+        self.check_sender(sender)?;
+        if notice.envelope.kind == Kind::Response {
+            return self.take_answer(sender, text, &notice.envelope);
+        }
+        let filter = &self.servers.get(sender.server)?.config().policy.tools;
+        filter.check(notice).map_err(|fault| Fault { status: 400, ..fault })?;
+        if notice.envelope.method == "notifications/cancelled" {
+            return self.cancel(sender, text, notice);
+        }
+        if notice.envelope.method == "notifications/progress"
+            && let Some(token) = notice.param("progressToken")
+            && let Some((link, original)) = self.questions.original_token(sender, token)
+        {
+            self.cx.splice.replace(token, original);
+            let progress = self.cx.edited(text, notice.envelope.text, Pool::Request)?;
+            self.links.get(link)?.tell(&mut self.cx, progress);
+            return Ok(());
+        }
+        let link = match sender.session {
+            Some(session) => self.leases.session_link(session, sender.server),
+            None => self.leases.shared_link(sender.server, &sender.caller.variables),
+        };
+        let Some(link) = link else { return Ok(()) };
+        self.links.get_mut(link)?.forward_notice(&mut self.cx, text, notice, self.leases.has_role(link, Role::Shared))
+    }
+
+    fn take_answer(&mut self, sender: &Sender, text: &Text, answer: &Envelope) -> Result<(), Fault> {
+        match self.questions.take_answer(&mut self.cx, sender, text, answer)? {
+            Some(Answer::ForServer(link, response)) => self.links.get(link)?.tell(&mut self.cx, response),
+            Some(Answer::ForRound { call, key }) => self.collect_answer(call, &key, text, answer)?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn collect_answer(&mut self, id: CallId, key: &str, text: &Text, answer: &Envelope) -> Checked {
+        let Some(result) = answer.result else {
+            // `inputResponses` has no way to carry an error.
+            let reason = answer.error.and_then(|error| json::get_string(error, "message")).unwrap_or_default();
+            let fault =
+                Fault::failed(format!("The client could not answer the server: {}", clip(&reason, limits::KIB)));
+            return self.fail_call_as(id, &fault, Outcome::Error);
+        };
+        if let Err(fault) = self.calls.get_mut(id)?.collect_answer(&self.cx, key, text, result) {
+            return self.fail_call(id, &fault);
+        }
+        if self.questions.of_call(self.link_of(id)?, id).is_empty() { self.start_next_round(id) } else { Ok(()) }
+    }
+
+    fn cancel(&mut self, sender: &Sender, text: &Text, cancel: &Incoming) -> Result<(), Fault> {
+        let Some(request_id) = cancel.param("requestId") else { return Ok(()) };
+        let is_meant = |call: &Call| {
+            same_id(call.request_id(), request_id) && call.method() != Method::Initialize && !call.is_parked()
+        };
+        let meant: Vec<CallId> = match (sender.session, &sender.visitor) {
+            (Some(session), _) => {
+                let calls = self.clients.session(session)?.calls().iter().copied();
+                calls.filter(|&call| self.calls.get(call).is_ok_and(is_meant)).collect()
+            }
+            (None, Some(visitor)) => self.calls.ids_where(|call| {
+                call.client() == Client::Visitor(visitor.nonce) && *call.caller() == sender.caller && is_meant(call)
+            }),
+            // Without a session or a nonce it could be anyone's.
+            (None, None) => return Ok(()),
+        };
+        let [id] = meant[..] else { return Ok(()) };
+        // The client's own words go to the server, in place of the bare cancel that the call's end would send.
+        if let Some(upstream) = self.give_up_on_reply(id)? {
+            self.cx.splice.replace_with_number(request_id, upstream);
+            let words = self.cx.edited(text, cancel.envelope.text, Pool::Request)?;
+            self.links.get(required(self.calls.get(id)?.link())?)?.cancel(&mut self.cx, upstream, Some(words));
+        }
+        Ok(self.end_call(id, None, Outcome::Cancelled)?)
+    }
+}

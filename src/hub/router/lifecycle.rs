@@ -1,0 +1,127 @@
+//! The gateway's own life: starting, readiness, reloading, and shutting down.
+
+use super::Hub;
+use super::lookups::SERVER_GONE;
+use crate::base::bug::Checked;
+use crate::config::model::Config;
+use crate::hub::facts::Role;
+use crate::hub::policy;
+use crate::hub::ports::{Caller, LinkId, ServerId};
+use crate::hub::servers::Health;
+use crate::rpc::fault::Fault;
+use std::rc::Rc;
+
+impl Hub {
+    /// Starts whatever does not wait for a first request.
+    pub fn start_servers(&mut self) {
+        if self.config.check {
+            self.check_next().ok();
+        // Servers of a file start on first use, and a child is not given empty variables before a client asks.
+        } else if !self.config.is_from_file && self.config.access.header_to_env.is_empty() {
+            for id in self.servers.ids_where(|server| !server.config().is_remote()) {
+                self.start_ahead(id).ok();
+            }
+        }
+    }
+
+    fn start_ahead(&mut self, id: ServerId) -> Result<(), Fault> {
+        if policy::sessions_share(self.servers.get(id)?.config(), self.config.output) {
+            self.open_shared_link(id, None)?;
+        } else if self.config.http.ready_path.is_some() {
+            self.start_trial(id);
+        }
+        Ok(self.refill_spares(id)?)
+    }
+
+    /// Why the gateway should get no traffic now. Asking also tries again a server that could not start,
+    /// because a replica that gets no requests would otherwise never find out that it can.
+    pub fn handle_readiness_probe(&mut self) -> Option<&'static str> {
+        if self.is_draining {
+            return Some("draining");
+        }
+        let mut reason = None;
+        for id in self.servers.ids_where(|server| server.health() != Health::Working) {
+            let server = self.servers.get(id).ok()?;
+            let is_being_started =
+                self.leases.has_trial(id) || (self.leases.has_shared_link(id) && !server.config().is_remote());
+            match server.health() {
+                Health::Failing { retry_at } => {
+                    reason = Some("a server cannot start");
+                    if retry_at <= self.now && !is_being_started {
+                        self.start_trial(id);
+                    }
+                }
+                Health::Untried if is_being_started && !self.config.is_from_file => reason = Some("starting"),
+                Health::Untried | Health::Working => {}
+            }
+        }
+        reason
+    }
+
+    /// Servers that have not changed keep everything that they have, but for what revoked tokens opened.
+    pub fn handle_config(&mut self, config: Rc<Config>) {
+        for id in self.servers.ids_where(|server| !config.servers.contains(server.config())) {
+            self.end_server(id, SERVER_GONE).ok();
+        }
+        let tokens = &config.access.tokens;
+        self.revoke(|caller| !tokens.is_empty() && !tokens.contains(&caller.token)).ok();
+        for new in &config.servers {
+            if !self.servers.iter().any(|(_, server)| server.config() == new) {
+                self.servers.add(new.clone());
+            }
+        }
+        self.config = config;
+    }
+
+    fn revoke(&mut self, is_revoked: impl Fn(&Caller) -> bool) -> Checked {
+        let fault = Fault::failed("The token is no longer valid");
+        for session in self.clients.sessions_where(|session| is_revoked(session.caller())) {
+            self.close_session(session, &fault)?;
+        }
+        self.calls
+            .ids_where(|call| is_revoked(call.caller()))
+            .into_iter()
+            .try_for_each(|call| self.fail_call(call, &fault))
+    }
+
+    fn links_where(&self, is_wanted: impl Fn(LinkId, ServerId) -> bool) -> Vec<LinkId> {
+        self.links.iter().filter(|(id, link)| is_wanted(*id, link.server())).map(|(id, _)| id).collect()
+    }
+
+    fn end_server(&mut self, server: ServerId, reason: &'static str) -> Checked {
+        for id in self.calls.ids_where(|call| call.server() == server) {
+            match self.calls.get(id)? {
+                call if call.is_listening() => self.finish_listen(id)?,
+                call if call.is_held() => self.fail_call(id, &Fault::busy(reason))?,
+                _ => self.fail_call(id, &Fault::failed(reason))?,
+            }
+        }
+        for session in self.clients.sessions_where(|session| session.server() == server) {
+            self.close_session(session, &Fault::busy(reason))?;
+        }
+        for link in self.links_where(|_, other| other == server) {
+            self.stop_link(link)?;
+        }
+        self.links.forget_server(server);
+        self.leases.forget_server(server);
+        self.admission.sizes_mut().forget_server(server);
+        self.servers.remove(&mut self.cx, server)
+    }
+
+    /// From now on new calls are refused, and open ones may finish.
+    pub fn start_draining(&mut self) {
+        self.is_draining = true;
+        for link in
+            self.links_where(|id, _| self.leases.has_role(id, Role::Spare) || self.leases.has_role(id, Role::Trial))
+        {
+            self.stop_link(link).ok();
+        }
+    }
+
+    pub fn end_everything(&mut self) {
+        for server in self.servers.ids_where(|_| true) {
+            self.end_server(server, "The gateway is shutting down").ok();
+        }
+        self.cx.timers.clear(&mut self.admission_timer);
+    }
+}

@@ -1,0 +1,112 @@
+//! Questions whose answer is spread over two parts. Nothing here changes a record.
+
+use super::Hub;
+use crate::base::bug::{Checked, required};
+use crate::hub::admission::{Applicant, Occupant};
+use crate::hub::calls::Patience;
+use crate::hub::facts::{Addressee, Destination, Role};
+use crate::hub::links::Link;
+use crate::hub::policy::Leases;
+use crate::hub::ports::{CallId, LinkId, ServerId, SessionId, StreamId};
+use crate::mcp::version::Version;
+use crate::rpc::fault::Fault;
+
+pub(super) const SERVER_GONE: &str = "The server was changed or removed in the configuration";
+
+/// A free function, so that other parts can be changed while this is held.
+pub(super) fn destination<'a>(link: &'a Link, leases: &Leases, id: LinkId) -> Checked<Destination<'a>> {
+    Ok(Destination { config: link.config(), greeting: required(link.greeting())?, role: leases.role(id)? })
+}
+
+impl Hub {
+    pub(super) fn link_of(&self, call: CallId) -> Checked<LinkId> {
+        required(self.calls.get(call)?.link())
+    }
+
+    pub(super) fn patience(&self, call: CallId) -> Checked<Patience> {
+        let Some(link) = self.calls.get(call)?.link() else { return Ok(Patience::Endless) };
+        let link = self.links.get(link)?;
+        Ok(if !link.has_back() || link.is_stopping() {
+            Patience::ForServer(self.config.limits.queue_timeout)
+        } else {
+            link.config().policy.request_timeout.map_or(Patience::Endless, Patience::ForProgress)
+        })
+    }
+
+    /// The stream for a message to this client. A session that is ending has none.
+    pub(super) fn stream_to(&self, addressee: Addressee) -> Checked<Option<StreamId>> {
+        let session = addressee.session.filter(|&session| self.clients.live_session(session).is_some());
+        Ok(match addressee.call {
+            Some(call) => self.clients.call_stream(self.calls.get(call)?.stream(), session),
+            None => session.and_then(|session| self.clients.session_stream(session, None)),
+        })
+    }
+
+    pub(super) fn applicant(&self, id: LinkId) -> Checked<Applicant> {
+        let (link, role) = (self.links.get(id)?, self.leases.role(id)?);
+        let is_optional = role == Role::Spare || (role == Role::Trial && !self.config.check);
+        Ok(Applicant { server: link.server(), is_remote: link.config().is_remote(), is_optional })
+    }
+
+    pub(super) fn occupants(&self) -> Vec<Occupant> {
+        let occupant = |(id, link): (LinkId, &Link)| {
+            Some(Occupant {
+                link: id,
+                server: link.server(),
+                started: link.started()?,
+                is_starting: link.is_starting(),
+                has_handshake: link.greeting().is_some(),
+                is_leaving: self.leases.has_role(id, Role::Retired),
+            })
+        };
+        self.links.iter().filter_map(occupant).collect()
+    }
+
+    pub(super) fn check_not_draining(&self) -> Result<(), Fault> {
+        if self.is_draining { Err(Fault::busy("The gateway is shutting down")) } else { Ok(()) }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining
+    }
+
+    pub fn has_open_calls(&self) -> bool {
+        self.calls.iter().any(|(_, call)| !call.is_listening())
+    }
+
+    /// Without a name it is the only server.
+    pub fn find_server(&self, name: Option<&str>) -> Option<ServerId> {
+        match name {
+            Some(name) => self.servers.named(name),
+            None => self.servers.iter().next().map(|(id, _)| id),
+        }
+    }
+
+    pub fn is_stateful(&self, id: ServerId) -> bool {
+        self.servers.find(id).is_some_and(|server| server.config().policy.stateful)
+    }
+
+    pub fn session_version(&self, id: SessionId) -> Option<Version> {
+        self.clients.live_session(id)?.profile().agreement().version
+    }
+
+    /// Whether the session's server chose this revision, which the gateway need not know.
+    pub fn has_agreed_on(&self, id: SessionId, version: &str) -> bool {
+        let mut greetings = self.leases.session_links(id).iter().filter_map(|&link| self.links.find(link)?.greeting());
+        greetings.any(|greeting| greeting.version() == version)
+    }
+
+    pub fn main_stream(&self, id: SessionId) -> Option<StreamId> {
+        Some(self.clients.live_session(id)?.main_stream())
+    }
+
+    pub fn is_awaiting(&self, id: LinkId, upstream: u64) -> bool {
+        self.links
+            .find(id)
+            .is_some_and(|link| link.call(upstream).is_some() || link.owed().any(|owed| owed == upstream))
+    }
+
+    pub fn is_shared(&self, id: LinkId) -> bool {
+        self.leases.has_role(id, Role::Shared)
+    }
+}

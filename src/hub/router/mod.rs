@@ -1,0 +1,135 @@
+//! Passes values between the parts. It holds no record and makes no rule of its own.
+//!
+//! Inputs are the `handle_*` and `open_*` methods. After each, the reactor takes every action from `poll_action`.
+//! An id from outside may be stale, and is checked once, by the method that takes it. From there on a missing
+//! record is a `Bug`, which was reported where it was found, so those methods drop it.
+//!
+//! A file calls only into the files that are listed before it here. A test enforces that.
+
+// Steps that many flows share.
+mod lookups;
+
+mod opening;
+
+mod unanswered;
+
+mod ending;
+
+mod link_ending;
+
+mod evicting;
+
+// The way to a server.
+mod leasing;
+
+mod forwarding;
+
+mod subscribing;
+
+mod dispatching;
+
+// The way back.
+mod asking;
+
+mod notifying;
+
+mod replying;
+
+// Inputs.
+mod from_server;
+
+mod from_backs;
+
+mod admitting;
+
+mod from_client;
+
+mod lifecycle;
+
+mod metrics;
+
+mod timeouts;
+
+#[cfg(test)]
+mod invariants;
+
+use super::admission::Admission;
+use super::calls::Calls;
+use super::clients::Clients;
+use super::context::Context;
+use super::links::Links;
+use super::policy::Leases;
+use super::ports::Action;
+use super::questions::{Audiences, Questions};
+use super::servers::Servers;
+use crate::base::Time;
+use crate::base::budget::Budget;
+use crate::base::timers::Timer;
+use crate::config::model::Config;
+use crate::mcp::names::Secret;
+use std::rc::Rc;
+
+#[derive(Default)]
+struct Counters {
+    starts: u64,
+    restarts: u64,
+    evicted_sessions: u64,
+    evicted_spares: u64,
+    evicted_replays: u64,
+    failed_checks: u64,
+}
+
+pub struct Hub {
+    pub config: Rc<Config>,
+    pub budget: Budget,
+    /// Set by `handle_time`.
+    pub now: Time,
+    cx: Context,
+    servers: Servers,
+    clients: Clients,
+    calls: Calls,
+    links: Links,
+    leases: Leases,
+    questions: Questions,
+    audiences: Audiences,
+    admission: Admission,
+    admission_timer: Timer,
+    needs_admission: bool,
+    is_draining: bool,
+    counters: Counters,
+}
+
+impl Hub {
+    pub fn new(config: Rc<Config>, budget: Budget, random: Box<dyn FnMut() -> Secret>) -> Self {
+        let mut servers = Servers::default();
+        for server in &config.servers {
+            servers.add(server.clone());
+        }
+        Self {
+            config,
+            cx: Context::new(budget.clone(), random),
+            budget,
+            now: Time::ZERO,
+            servers,
+            clients: Clients::default(),
+            calls: Calls::default(),
+            links: Links::default(),
+            leases: Leases::default(),
+            questions: Questions::default(),
+            audiences: Audiences::default(),
+            admission: Admission::default(),
+            admission_timer: Timer::default(),
+            needs_admission: false,
+            is_draining: false,
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn handle_time(&mut self, now: Time) {
+        (self.now, self.cx.now) = (now, now);
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.cx.poll_action()
+    }
+}

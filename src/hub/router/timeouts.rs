@@ -1,0 +1,88 @@
+//! Hands each alarm to the part that set it, and passes on what that says.
+
+use super::Hub;
+use crate::base::Time;
+use crate::base::bug::Checked;
+use crate::hub::calls::Due;
+use crate::hub::context::Alarm;
+use crate::hub::facts::{Outcome, Role};
+use crate::hub::ports::{CallId, LinkId, QuestionId, SessionId};
+use crate::rpc::fault::Fault;
+
+impl Hub {
+    pub fn poll_timeout(&self) -> Option<Time> {
+        if self.needs_admission { Some(self.now) } else { self.cx.timers.next_due() }
+    }
+
+    /// Fires one timer. Returns whether one was due.
+    pub fn handle_timeout(&mut self) -> bool {
+        let Some(alarm) = self.cx.timers.pop_due(self.now) else { return false };
+        self.needs_admission |= alarm == Alarm::Admission;
+        let outcome = match alarm {
+            Alarm::Admission => Ok(()),
+            Alarm::Server(id) => self.refill_spares(id),
+            Alarm::Session(id) => self.handle_session_timeout(id),
+            Alarm::Call(id) => self.handle_call_timeout(id),
+            Alarm::Link(id) => self.handle_link_timeout(id),
+            Alarm::Question(id) => self.handle_question_timeout(id),
+        };
+        outcome.ok();
+        true
+    }
+
+    fn handle_session_timeout(&mut self, id: SessionId) -> Checked {
+        self.clients.handle_timeout(&mut self.cx, id)?.map_or(Ok(()), |cause| self.close_session(id, &cause))
+    }
+
+    fn handle_call_timeout(&mut self, id: CallId) -> Checked {
+        let (link, patience) = (self.link_of(id)?, self.patience(id)?);
+        let has_questions = !self.questions.of_call(link, id).is_empty();
+        match self.calls.get_mut(id)?.handle_timeout(&mut self.cx, patience, has_questions) {
+            Due::NotYet => Ok(()),
+            Due::Parking => {
+                let outcome = self.park_on_questions(id);
+                self.fail_on(id, outcome)
+            }
+            Due::NoRetry => self.end_call(id, None, Outcome::Timeout),
+            Due::NextRound => self.start_next_round(id),
+            Due::NoServer => {
+                let cause =
+                    if self.admission.is_queued(link) { self.admission.reason_to_wait() } else { "it keeps exiting" };
+                self.fail_call(id, &Fault::busy(format!("No server could be started within --queueTimeout ({cause})")))
+            }
+            Due::NoProgress => self.fail_call_as(
+                id,
+                &Fault::failed("The server made no progress within --requestTimeout"),
+                Outcome::Timeout,
+            ),
+        }
+    }
+
+    fn handle_link_timeout(&mut self, id: LinkId) -> Checked {
+        let link = self.links.get(id)?;
+        if !link.has_back() {
+            self.counters.restarts += 1;
+            self.queue_link(id)
+        } else if !link.is_idle() && !link.is_ready() {
+            let progress = self.links.handle_handshake_timeout(&mut self.cx, id)?;
+            self.follow(id, progress)
+        } else if self.leases.is_unused(id) {
+            self.stop_link(id)
+        } else if link.is_idle() {
+            self.greet(id)
+        } else if self.leases.has_role(id, Role::Trial) {
+            self.fail_link(id, "it did not list its tools in time");
+            Ok(())
+        } else {
+            self.renew_subscriptions(id)
+        }
+    }
+
+    fn handle_question_timeout(&mut self, id: QuestionId) -> Checked {
+        let fault = Fault::failed("The client did not answer within --questionTimeout");
+        match self.end_question(id, Some(&fault))? {
+            Some(call) => self.fail_call_as(call, &fault, Outcome::Timeout),
+            None => Ok(()),
+        }
+    }
+}
