@@ -51,6 +51,10 @@ impl Config {
         if output == Output::Stdio && settings.list("authToken").or(settings.list("authTokenFile")).is_some() {
             warnings.push("--authToken is for listening, and is not sent to a remote; use --oauth2Bearer".into());
         }
+        let proxies = remote::Proxies::new(&settings);
+        if servers.iter().any(|it| matches!(&it.source, Source::Remote(it) if proxies.is_bypassed_for(&it.origin))) {
+            warnings.push("Ignoring ALL_PROXY and connecting directly: only http:// proxies are supported".into());
+        }
         let is_port_open = output != Output::Stdio && access.tokens.is_empty();
         protections::check_variables(&settings, &text, is_port_open, &mut warnings)?;
         let ca_files =

@@ -98,10 +98,6 @@ pub struct Route {
 }
 
 impl Route {
-    fn new(origin: Origin, settings: &Settings) -> Result<Rc<Self>, String> {
-        Ok(Rc::new(Self { proxy: proxy_for(&origin, settings)?, origin }))
-    }
-
     /// Where the TCP connection goes.
     pub fn first_hop(&self) -> &Origin {
         self.proxy.as_ref().map_or(&self.origin, |proxy| &proxy.origin)
@@ -225,13 +221,14 @@ impl RemoteConfig {
         {
             headers.insert(0, ("Authorization".into(), value));
         }
+        let proxies = Proxies::new(settings);
         let secure_route = match origin {
             Origin { is_tls: false, port: 80, .. } => {
-                Route::new(Origin { is_tls: true, port: 443, host: origin.host.clone() }, settings).ok()
+                proxies.route(Origin { is_tls: true, port: 443, host: origin.host.clone() }).ok()
             }
             _ => None,
         };
-        let route = Route::new(origin.clone(), settings)?;
+        let route = proxies.route(origin.clone())?;
         let remote = Self { origin, target, transport, route, secure_route, headers, header_file: file };
         remote.read_credentials().map(|_| remote)
     }
@@ -294,25 +291,64 @@ pub(super) fn parse_header_flags(words: &[String], warnings: &mut Vec<String>) -
     Ok(headers)
 }
 
-fn proxy_for(origin: &Origin, settings: &Settings) -> Result<Option<Proxy>, String> {
-    let variable = |name: &str| {
-        [name.to_lowercase(), name.into()].iter().find_map(|it| settings.variable(it).filter(|it| !it.is_empty()))
-    };
-    let mut exemptions = variable("NO_PROXY").unwrap_or_default().split([',', ' ']).filter(|entry| !entry.is_empty());
-    if origin.is_local() || exemptions.any(|entry| is_exempt(origin, &entry.to_lowercase())) {
-        return Ok(None);
+/// The proxy variables.
+#[derive(PartialEq)]
+pub struct Proxies {
+    http: Option<String>,
+    https: Option<String>,
+    all: Option<String>,
+    exemptions: String,
+}
+
+fn is_http_proxy(url: &str) -> bool {
+    url.split_once("://").is_none_or(|(scheme, _)| scheme.eq_ignore_ascii_case("http"))
+}
+
+impl Proxies {
+    pub fn new(settings: &Settings) -> Self {
+        let variable = |name: &str| {
+            let value = |name: &str| settings.variable(name).filter(|value| !value.is_empty());
+            value(&name.to_lowercase()).or(value(name)).map(|value| value.trim().to_owned())
+        };
+        Self {
+            http: variable("HTTP_PROXY"),
+            https: variable("HTTPS_PROXY"),
+            all: variable("ALL_PROXY"),
+            exemptions: variable("NO_PROXY").unwrap_or_default(),
+        }
     }
-    let names = [if origin.is_tls { "HTTPS_PROXY" } else { "HTTP_PROXY" }, "ALL_PROXY"];
-    let Some((name, url)) = names.into_iter().find_map(|name| Some((name, variable(name)?.trim()))) else {
-        return Ok(None);
-    };
-    let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
-    if !scheme.eq_ignore_ascii_case("http") {
-        return Err(format!("{name}: only http:// proxies are supported. To go direct, name the host in NO_PROXY"));
+
+    /// The name and value of the variable that applies.
+    fn variable_for(&self, origin: &Origin) -> Option<(&'static str, &str)> {
+        let mut exemptions = self.exemptions.split([',', ' ']).filter(|entry| !entry.is_empty());
+        if origin.is_local() || exemptions.any(|entry| is_exempt(origin, &entry.to_lowercase())) {
+            return None;
+        }
+        let own = if origin.is_tls { ("HTTPS_PROXY", &self.https) } else { ("HTTP_PROXY", &self.http) };
+        [own, ("ALL_PROXY", &self.all)].into_iter().find_map(|(name, url)| Some((name, url.as_deref()?)))
     }
-    let url = parse_url(&format!("http://{rest}")).map_err(|error| format!("{name}: {error}"))?;
-    let authorization = url.authorization.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
-    Ok(Some(Proxy { origin: url.origin, authorization }))
+
+    /// `ALL_PROXY` often names a SOCKS proxy for the sake of other programs, so that is no error.
+    pub fn is_bypassed_for(&self, origin: &Origin) -> bool {
+        matches!(self.variable_for(origin), Some(("ALL_PROXY", url)) if !is_http_proxy(url))
+    }
+
+    fn proxy_for(&self, origin: &Origin) -> Result<Option<Proxy>, String> {
+        let Some((name, url)) = self.variable_for(origin).filter(|_| !self.is_bypassed_for(origin)) else {
+            return Ok(None);
+        };
+        if !is_http_proxy(url) {
+            return Err(format!("{name}: only http:// proxies are supported. To go direct, name the host in NO_PROXY"));
+        }
+        let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+        let url = parse_url(&format!("http://{rest}")).map_err(|error| format!("{name}: {error}"))?;
+        let authorization = url.authorization.map(|value| format!("Proxy-Authorization: {value}\r\n"));
+        Ok(Some(Proxy { origin: url.origin, authorization: authorization.unwrap_or_default() }))
+    }
+
+    pub fn route(&self, origin: Origin) -> Result<Rc<Route>, String> {
+        Ok(Rc::new(Route { proxy: self.proxy_for(&origin)?, origin }))
+    }
 }
 
 fn is_exempt(origin: &Origin, entry: &str) -> bool {
@@ -338,7 +374,7 @@ mod tests {
     fn proxy_host(url: &str, variables: &[(&str, &str)]) -> Result<Option<String>, String> {
         let environment = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
         let settings = Settings::parse(Vec::new(), environment).unwrap();
-        Ok(proxy_for(&parse_url(url)?.origin, &settings)?.map(|proxy| proxy.origin.host))
+        Ok(Proxies::new(&settings).proxy_for(&parse_url(url)?.origin)?.map(|proxy| proxy.origin.host))
     }
 
     #[test]
@@ -371,7 +407,18 @@ mod tests {
         for host in ["localhost", "a.localhost", "127.0.0.2", "[::1]", "[::ffff:127.0.0.1]", "0.0.0.0"] {
             assert_eq!(proxy_host(&format!("https://{host}:1"), &variables), Ok(None), "{host}");
         }
-        assert!(proxy_host("http://a.test", &[("ALL_PROXY", "socks5://p.test")]).unwrap_err().contains("ALL_PROXY"));
+    }
+
+    #[test]
+    fn a_socks_proxy_is_a_warning_in_all_proxy_and_an_error_in_the_schemes_own() {
+        let config = |name: &str| {
+            let arguments = vec!["--sse".into(), "http://a.test".into()];
+            let environment = [(name.into(), "socks5://p.test".into())].into();
+            crate::config::model::Config::new(Settings::parse(arguments, environment)?).map(|it| it.warnings)
+        };
+        assert!(config("ALL_PROXY").unwrap()[0].contains("Ignoring ALL_PROXY"));
+        assert_eq!(proxy_host("http://a.test", &[("ALL_PROXY", "socks5://p.test")]), Ok(None));
+        assert!(config("HTTP_PROXY").unwrap_err().contains("HTTP_PROXY"));
     }
 
     #[test]
