@@ -12,6 +12,8 @@ mod front;
 mod hub;
 mod limits;
 mod mcp;
+#[cfg(feature = "oauth")]
+mod oauth;
 mod reactor;
 mod rpc;
 mod sys;

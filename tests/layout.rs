@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&[&str]; 10] = [
+const LAYERS: [&[&str]; 11] = [
     &["limits"],
     &["sys"],
     &["base"],
@@ -12,6 +12,7 @@ const LAYERS: [&[&str]; 10] = [
     &["mcp"],
     &["config"],
     &["fetch"],
+    &["oauth"],
     &["hub"],
     &["front", "back"],
 ];

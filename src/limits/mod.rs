@@ -2,10 +2,12 @@
 
 mod children;
 mod files;
+mod logins;
 mod remotes;
 
 pub use children::*;
 pub use files::*;
+pub use logins::*;
 pub use remotes::*;
 
 use std::time::Duration;

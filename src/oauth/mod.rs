@@ -1,0 +1,5 @@
+//! Logging in to a remote with OAuth.
+#![allow(dead_code)]
+
+mod record;
+mod store;

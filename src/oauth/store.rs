@@ -1,0 +1,260 @@
+//! The file that keeps one server's login, and the locks by which processes share it.
+
+use super::record::{Record, Unreadable};
+use crate::limits;
+use ring::digest::{SHA256, digest};
+use std::cell::Cell;
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+thread_local! {
+    static HAS_WARNED: Cell<bool> = const { Cell::new(false) };
+}
+
+#[derive(Clone, Copy)]
+pub enum Right {
+    /// To change the record, and so to spend its refresh token.
+    Update,
+    /// To wait for the user. That takes minutes, in which others may still refresh.
+    Prompt,
+}
+
+/// Held until it is dropped, or its process ends. Where no file can be locked it holds none.
+pub struct Lock(Option<File>);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // A process that is being started shares the descriptor for a moment, so closing is not enough.
+        self.0.iter().for_each(|file| drop(file.unlock()));
+    }
+}
+
+/// A record that could not be written. It counts for as long as the file stays as it was.
+struct Unsaved {
+    record: Record,
+    file: Option<Record>,
+}
+
+pub struct Store {
+    /// Without an extension. `None` without a home.
+    stem: Option<PathBuf>,
+    unsaved: Option<Unsaved>,
+}
+
+/// Never waits for a pipe that has been put in the file's place.
+fn private_file() -> OpenOptions {
+    let mut options = File::options();
+    options.mode(0o600).custom_flags(libc::O_NONBLOCK);
+    options
+}
+
+fn warn_once(cause: &io::Error) {
+    if !HAS_WARNED.replace(true) {
+        log::warn!("Logins are kept in memory only, and end with this process: {cause}");
+    }
+}
+
+fn remove_if_there(path: &Path) -> io::Result<()> {
+    fs::remove_file(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+impl Store {
+    /// The name is a digest, since a URL may hold a secret.
+    pub fn new(folder: Option<&Path>, url: &str, client_id: Option<&str>) -> Self {
+        let key = digest(&SHA256, format!("{url}\n{}", client_id.unwrap_or_default()).as_bytes());
+        let name: String = key.as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        Self { stem: folder.map(|folder| folder.join(name)), unsaved: None }
+    }
+
+    fn path(&self, extension: &str) -> io::Result<PathBuf> {
+        let stem = self.stem.as_ref().ok_or_else(|| io::Error::other("neither XDG_STATE_HOME nor HOME is set"))?;
+        Ok(stem.with_extension(extension))
+    }
+
+    fn explain(&self, error: &io::Error) -> io::Error {
+        match self.path("json") {
+            Ok(path) => io::Error::other(format!("{}: {error}", path.display())),
+            Err(error) => error,
+        }
+    }
+
+    /// A damaged file gives `InvalidData`.
+    fn read(&self) -> io::Result<Option<Record>> {
+        let file = match private_file().read(true).open(self.path("json")?) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            file => file?,
+        };
+        let mut bytes = Vec::new();
+        file.take(limits::STORED_LOGIN_BYTES as u64).read_to_end(&mut bytes)?;
+        match Record::parse(&bytes) {
+            Ok(record) => Ok(Some(record)),
+            Err(Unreadable::Damaged) => Err(io::Error::new(ErrorKind::InvalidData, "it is damaged")),
+            Err(Unreadable::LaterFormat) => Err(io::Error::other("a later release of tidegate wrote it")),
+        }
+    }
+
+    /// This needs no lock, as a file is only ever replaced whole.
+    pub fn load(&mut self) -> Option<Record> {
+        let file = self.read().ok().flatten();
+        self.unsaved.take_if(|unsaved| file.is_some() && unsaved.file != file);
+        self.unsaved.as_ref().map(|unsaved| unsaved.record.clone()).or(file)
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.unsaved.is_some()
+    }
+
+    /// `None` while another process holds it.
+    pub fn try_lock(&self, right: Right) -> Option<Lock> {
+        let Ok(file) = self.open_lock(right) else { return Some(Lock(None)) };
+        match file.try_lock() {
+            Ok(()) => Some(Lock(Some(file))),
+            Err(TryLockError::WouldBlock) => None,
+            Err(TryLockError::Error(_)) => Some(Lock(None)),
+        }
+    }
+
+    fn open_lock(&self, right: Right) -> io::Result<File> {
+        let path = self.path(match right {
+            Right::Update => "lock",
+            Right::Prompt => "prompt",
+        })?;
+        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
+        private_file().write(true).create(true).open(path)
+    }
+
+    /// Moves a damaged file out of the way. Any other file that cannot be read is an error, and stays.
+    fn make_room(&self) -> io::Result<()> {
+        match self.read() {
+            Err(error) if error.kind() == ErrorKind::InvalidData => {}
+            outcome => return outcome.map(drop),
+        }
+        let mut number: u32 = 1;
+        while self.path(&format!("damaged-{number}"))?.exists() {
+            number += 1;
+        }
+        let aside = self.path(&format!("damaged-{number}"))?;
+        fs::rename(self.path("json")?, &aside)?;
+        log::warn!("A stored login was damaged, and has been set aside as {}", aside.display());
+        Ok(())
+    }
+
+    /// For the holder of `Right::Update`, as are `save` and `forget`.
+    pub fn load_for_update(&mut self) -> Record {
+        // If this fails, so will the next write, which says why.
+        self.make_room().ok();
+        self.load().unwrap_or_default()
+    }
+
+    pub fn save(&mut self, record: &Record) {
+        self.unsaved = None;
+        if let Err(error) = self.write(record) {
+            warn_once(&self.explain(&error));
+            self.unsaved = Some(Unsaved { record: record.clone(), file: self.read().ok().flatten() });
+        }
+    }
+
+    /// Whenever the process or the machine stops, the file holds either the old record or the new one.
+    fn write(&self, record: &Record) -> io::Result<()> {
+        self.make_room()?;
+        let (draft, path) = (self.path("new")?, self.path("json")?);
+        remove_if_there(&draft)?;
+        let mut file = private_file().write(true).create_new(true).open(&draft)?;
+        file.write_all(record.to_text().as_bytes())?;
+        file.sync_all()?;
+        fs::rename(&draft, &path)?;
+        // Not every file system can sync a folder.
+        File::open(path.parent().unwrap_or(&path)).and_then(|folder| folder.sync_all()).ok();
+        Ok(())
+    }
+
+    pub fn forget(&mut self) -> Result<(), String> {
+        self.unsaved = None;
+        if self.stem.is_none() {
+            return Ok(());
+        }
+        let remove = |extension: &str| remove_if_there(&self.path(extension)?);
+        let outcome = self.make_room().and_then(|()| remove("new")).and_then(|()| remove("json"));
+        outcome.map_err(|error| format!("cannot remove {}", self.explain(&error)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::oauth::record::{Method, Proof};
+    use std::os::unix::fs::PermissionsExt;
+
+    const SAMPLE: &str = include_str!("../../tests/samples/oauth-format-1/b4d8108a64e29681b39ca15437bc847b.json");
+
+    fn open(folder: &Path) -> Store {
+        Store::new(Some(folder), "https://mcp.example.com/mcp", None)
+    }
+
+    fn sample() -> Record {
+        Record::parse(SAMPLE.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn format_1_is_found_by_its_name_read_and_written_the_same() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/oauth-format-1");
+        let record = open(&folder).load().unwrap();
+        let tokens = record.tokens.as_ref().unwrap();
+        assert_eq!((&*tokens.access, tokens.refresh.as_deref()), ("sample-access", Some("sample-refresh")));
+        assert_eq!((tokens.expires_at, tokens.client.method), (Some(1_800_003_600), Method::Basic));
+        assert!(matches!(record.pending.as_ref().unwrap().proof, Proof::Code { port: 43110, .. }));
+        let value = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(value(&record.to_text()), value(SAMPLE));
+    }
+
+    #[test]
+    fn only_the_owner_can_read_and_a_write_that_was_cut_off_does_no_harm() {
+        let home = tempfile::tempdir().unwrap();
+        let mut store = open(&home.path().join("a/b"));
+        let _lock = store.try_lock(Right::Update).unwrap();
+        store.save(&sample());
+        fs::write(store.path("new").unwrap(), &SAMPLE[..40]).unwrap();
+        assert_eq!(store.load(), Some(sample()));
+        store.save(&Record::default());
+        assert_eq!(open(&home.path().join("a/b")).load(), Some(Record::default()));
+        let mode = |path: PathBuf| path.metadata().unwrap().permissions().mode() & 0o777;
+        assert_eq!((mode(store.path("json").unwrap()), mode(home.path().join("a/b"))), (0o600, 0o700));
+    }
+
+    #[test]
+    fn a_damaged_file_is_set_aside_and_a_later_format_is_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = open(folder.path());
+        for (number, text) in [(1, &SAMPLE[..90]), (2, ""), (3, &SAMPLE.replace("\"sample-access\"", "7"))] {
+            fs::write(store.path("json").unwrap(), text).unwrap();
+            store.save(&sample());
+            assert_eq!(fs::read_to_string(store.path(&format!("damaged-{number}")).unwrap()).unwrap(), text);
+        }
+        fs::write(store.path("json").unwrap(), r#"{"format":2}"#).unwrap();
+        store.save(&sample());
+        assert!(store.is_in_memory() && store.load() == Some(sample()) && store.forget().is_err());
+        assert_eq!(fs::read_to_string(store.path("json").unwrap()).unwrap(), r#"{"format":2}"#);
+    }
+
+    #[test]
+    fn without_a_folder_the_record_lives_in_memory() {
+        for folder in [None, Some(Path::new("/dev/null/state"))] {
+            let mut store = Store::new(folder, "https://a.test/", None);
+            assert!(store.try_lock(Right::Update).is_some());
+            store.save(&sample());
+            assert_eq!(store.load(), Some(sample()));
+        }
+    }
+
+    #[test]
+    fn each_right_has_one_holder() {
+        let folder = tempfile::tempdir().unwrap();
+        let (first, second) = (open(folder.path()), open(folder.path()));
+        let lock = first.try_lock(Right::Update).unwrap();
+        assert!(second.try_lock(Right::Update).is_none() && second.try_lock(Right::Prompt).is_some());
+        drop(lock);
+        assert!(second.try_lock(Right::Update).is_some());
+    }
+}
