@@ -70,12 +70,12 @@ fn run(format: &mut Format) -> Result<u8, String> {
     let ignored = settings.warnings.clone();
     let config = Config::new(settings)
         .inspect_err(|_| ignored.iter().for_each(|it| logging::write_now(log::Level::Warn, it, *format)))?;
-    let needs_stdout = config.output == Output::Stdio || config.check;
+    let needs_stdout = config.output == Output::Stdio || config.check || config.errand.is_some();
     logging::init(level, *format, if needs_stdout { Sink::Stderr } else { Sink::Stdout });
     config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     report_unserved(&config, *format);
     let fails_check = config.check && !config.unserved.is_empty();
-    let is_silent = level == log::LevelFilter::Off && !config.check;
+    let is_silent = level == log::LevelFilter::Off && !config.check && config.errand.is_none();
     match serve(Rc::new(config), parent)? {
         0 if fails_check => Ok(1),
         code @ 1.. if is_silent => {
@@ -109,8 +109,13 @@ fn serve(config: Rc<Config>, parent: u32) -> Result<u8, String> {
     let file_limit = os.file_limit();
     let mut reactor = Reactor::new(os, config.clone(), file_limit, Box::new(random_secret))?;
     config::stop_waiting_for_files();
+    #[cfg(feature = "oauth")]
+    if let Some(errand) = config.errand {
+        let terminal = reactor.os.open_terminal();
+        reactor.run_errand(errand, terminal);
+    }
     match config.output {
-        _ if config.check => {}
+        _ if config.check || config.errand.is_some() => {}
         Output::Stdio => {
             reactor.serve_stdio(Linux::open_stdio).map_err(|error| format!("cannot use stdin and stdout: {error}"))?
         }

@@ -5,6 +5,7 @@ use super::cli::Settings;
 use super::command::{self, Inheritance, Launch};
 use super::file::Servers;
 use super::model::{Config, Http, Limits, Output, Policy, ServerConfig, Source};
+use super::oauth::{self, OAuthConfig};
 use super::remote::{self, RemoteConfig, Transport};
 use super::{cgroup, file, protections, units};
 use crate::base::logging::Format;
@@ -39,7 +40,10 @@ impl Config {
         let mut headers = remote::parse_header_flags(settings.list("header").unwrap_or_default(), &mut warnings)?;
         let (is_from_file, is_demo) = (settings.text("config").is_some(), settings.is_on("demo")?);
         let access = Access::new(&settings, &mut warnings)?;
-        let Servers { served: servers, unserved, text } = servers(&settings, &access, &mut headers, &mut warnings)?;
+        let mut servers = servers(&settings, &access, &mut headers, &mut warnings)?;
+        let errand = oauth::errand(&settings, &mut servers)?;
+        let Servers { served: servers, unserved, text } = servers;
+        oauth::check_unused_flags(&settings, &servers, &mut warnings)?;
         let is_bridge = !is_from_file && servers.iter().all(ServerConfig::is_remote);
         let output = output(&settings, is_from_file, is_bridge)?;
         if !is_bridge && settings.text("oauth2Bearer").is_some_and(|token| !token.is_empty()) {
@@ -55,7 +59,7 @@ impl Config {
         if servers.iter().any(|it| matches!(&it.source, Source::Remote(it) if proxies.is_bypassed_for(&it.origin))) {
             warnings.push("Ignoring ALL_PROXY and connecting directly: only http:// proxies are supported".into());
         }
-        let is_port_open = output != Output::Stdio && access.tokens.is_empty();
+        let is_port_open = output != Output::Stdio && errand.is_none() && access.tokens.is_empty();
         protections::check_variables(&settings, &text, is_port_open, &mut warnings)?;
         let ca_files =
             [settings.text("caFile"), settings.variable("SSL_CERT_FILE").filter(|path| Path::new(path).exists())];
@@ -74,6 +78,7 @@ impl Config {
             exit_with_parent: settings.is_on("exitWithParent")?,
             debuggable: settings.is_on("debuggable")?,
             check: settings.is_on("check")?,
+            errand,
             warnings,
             settings,
         })
@@ -114,7 +119,13 @@ fn servers(
             let transport = if name == "sse" { Transport::Sse } else { Transport::Streamable };
             let header_file = settings.text("headerFile").map(PathBuf::from);
             let remote = RemoteConfig::new(url, transport, std::mem::take(headers), header_file, settings);
-            Source::Remote(Rc::new(remote.map_err(|error| format!("--{name}: {error}"))?))
+            let mut remote = remote.map_err(|error| format!("--{name}: {error}"))?;
+            if remote.may_log_in()? {
+                let options = oauth::Options::from_flags(settings)?;
+                options.check()?;
+                remote.oauth = Some(Rc::new(OAuthConfig::new(options, None, settings)));
+            }
+            Source::Remote(Rc::new(remote))
         }
         [(first, _), (second, _), ..] => return Err(format!("--{first} and --{second} each name a server; give one")),
     };

@@ -13,7 +13,7 @@ use std::time::Duration;
 pub const VARIABLE_PREFIX: &str = "TIDEGATE_";
 /// supergateway keeps the default when one of these has no value.
 const VALUE_IS_OPTIONAL: [&str; 4] = ["port", "baseUrl", "sessionTimeout", "oauth2Bearer"];
-const SECRET_FLAGS: [&str; 3] = ["authToken", "oauth2Bearer", "header"];
+const SECRET_FLAGS: [&str; 4] = ["authToken", "oauth2Bearer", "oauthClientSecret", "header"];
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
@@ -138,8 +138,10 @@ impl Settings {
         for (name, value) in &self.environment {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             let Some(rest) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
-            // Images often set TIDEGATE_VERSION for purposes of their own.
-            let Some(flag) = near_miss(rest).filter(|flag| !matches!(flag.name, "help" | "version")) else {
+            // Images often set TIDEGATE_VERSION and the like for purposes of their own.
+            let Some(flag) =
+                near_miss(rest).filter(|flag| !matches!(flag.name, "help" | "version" | "login" | "logout"))
+            else {
                 self.unknown_variables.push(name.into_owned());
                 continue;
             };

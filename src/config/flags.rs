@@ -33,8 +33,8 @@ pub const EXAMPLES: &str = r#"  Try it:
     tidegate --stdio "npx -y @modelcontextprotocol/server-everything" --outputTransport streamableHttp --port 8080
   Give an exact argv, a session for each client, and demand a token:
     tidegate --outputTransport all --stateful --authTokenFile tokens.txt -- python3 server.py --verbose
-  Reach a remote server from a desktop client:
-    tidegate --streamableHttp https://example.com/mcp --oauth2Bearer "$TOKEN"
+  Reach a remote server from a desktop client, with a login in the browser if it wants one:
+    tidegate --streamableHttp https://example.com/mcp
   Serve every entry of an mcpServers file at /NAME/mcp:
     tidegate --config mcp.json"#;
 
@@ -121,6 +121,20 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
             one("oauth2Bearer", "TOKEN", "Send Authorization: Bearer TOKEN to the remote"),
             one("headerFile", "FILE", "Headers for the remote, one a line, read again after a 401"),
             one("caFile", "FILE", "Trust these PEM certificates too, as SSL_CERT_FILE does"),
+        ],
+    ),
+    (
+        "Logging in to a remote",
+        &[
+            many("login", "NAME", "Log in with OAuth and exit; NAME is an entry of --config, if that is given"),
+            many("logout", "NAME", "Revoke and forget that login, and exit"),
+            one("oauthClientId", "ID", "Use this client, which is registered already [register one]"),
+            one("oauthClientSecret", "SECRET", "The secret of that client"),
+            one("oauthClientMetadataUrl", "URL", "Use this client id metadata document, if the provider can"),
+            many("oauthScope", "SCOPE", "Ask for these scopes [those that the server names]"),
+            one("oauthGrant", "NAME", "code, device or client_credentials [code]"),
+            one("oauthKeyFile", "FILE", "Prove the client's identity with this PKCS#8 key"),
+            one("oauthCallbackPort", "N", "Loopback port that the browser returns to [the last one, or a free one]"),
         ],
     ),
     (

@@ -11,6 +11,7 @@ mod env_file;
 mod file;
 mod flags;
 pub mod model;
+pub mod oauth;
 mod problem;
 mod protections;
 mod reading;

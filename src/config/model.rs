@@ -3,6 +3,7 @@
 use super::access::Access;
 use super::cli::Settings;
 use super::command::Launch;
+use super::oauth::Errand;
 use super::remote::RemoteConfig;
 use crate::mcp::tools::ToolFilter;
 use crate::mcp::version::Version;
@@ -128,6 +129,7 @@ pub struct Config {
     pub exit_with_parent: bool,
     pub debuggable: bool,
     pub check: bool,
+    pub errand: Option<Errand>,
     pub warnings: Vec<String>,
     /// What this was built from, for a reload.
     pub settings: Settings,

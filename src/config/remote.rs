@@ -1,6 +1,7 @@
 //! Where a remote server is, which headers it gets, and which proxy leads there.
 
 use super::cli::Settings;
+use super::oauth::OAuthConfig;
 use super::read_lines;
 use crate::codec::http_head::is_token;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -75,7 +76,7 @@ impl Origin {
     }
 
     /// Whether it is this machine, which a proxy would take for its own.
-    fn is_local(&self) -> bool {
+    pub fn is_local(&self) -> bool {
         match self.host.parse::<IpAddr>() {
             Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
             Err(_) => is_localhost(&self.host),
@@ -110,6 +111,7 @@ pub struct Credentials {
     pub lines: String,
     /// The value of `Cookie`, which has to share its line with the server's own cookies.
     pub cookies: String,
+    pub has_authorization: bool,
     /// The words of the values that could be a secret.
     secrets: Vec<String>,
 }
@@ -125,7 +127,8 @@ impl Credentials {
         }
         let position = headers.iter().position(|(name, _)| name.eq_ignore_ascii_case("cookie"));
         let cookies = position.map(|position| headers.remove(position).1).unwrap_or_default();
-        Self { lines: header_lines(&headers), cookies, secrets }
+        let has_authorization = headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        Self { lines: header_lines(&headers), cookies, has_authorization, secrets }
     }
 
     pub fn are_quoted_in(&self, text: &str) -> bool {
@@ -142,6 +145,8 @@ pub struct RemoteConfig {
     pub route: Rc<Route>,
     /// For a plain URL on port 80, the same host over TLS: the one other origin that it may redirect to.
     pub secure_route: Option<Rc<Route>>,
+    /// `None` if the gateway never logs in to it.
+    pub oauth: Option<Rc<OAuthConfig>>,
     headers: Headers,
     header_file: Option<PathBuf>,
 }
@@ -189,15 +194,15 @@ fn target_of(uri: &Uri<String>, query: &str) -> String {
     format!("{path}{query}")
 }
 
-struct Url {
-    origin: Origin,
-    target: String,
+pub struct Url {
+    pub origin: Origin,
+    pub target: String,
     /// From its `user:password@`.
-    authorization: Option<String>,
+    pub authorization: Option<String>,
 }
 
 /// The error does not repeat the URL, which may hold a secret.
-fn parse_url(url: &str) -> Result<Url, String> {
+pub fn parse_url(url: &str) -> Result<Url, String> {
     let (start, query) = split_query(url.trim());
     let uri = Uri::parse(start).map_err(|(error, _)| format!("the URL is not valid: {error}"))?;
     let origin =
@@ -229,8 +234,13 @@ impl RemoteConfig {
             _ => None,
         };
         let route = proxies.route(origin.clone())?;
-        let remote = Self { origin, target, transport, route, secure_route, headers, header_file: file };
+        let remote = Self { origin, target, transport, route, secure_route, oauth: None, headers, header_file: file };
         remote.read_credentials().map(|_| remote)
+    }
+
+    /// Whether nothing else fills the `Authorization` header.
+    pub fn may_log_in(&self) -> Result<bool, String> {
+        Ok(cfg!(feature = "oauth") && !self.read_credentials()?.has_authorization)
     }
 
     pub fn has_header_file(&self) -> bool {

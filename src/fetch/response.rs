@@ -19,7 +19,7 @@ pub struct Head {
     pub is_event_stream: bool,
     pub session: Option<String>,
     pub location: Option<String>,
-    /// The value of `WWW-Authenticate`.
+    /// The values of `WWW-Authenticate`.
     pub challenge: Option<String>,
     pub retry_after: Option<Duration>,
     pub cookies: Vec<SetCookie>,
@@ -35,12 +35,14 @@ impl Head {
         let date = || httpdate::parse_http_date(http_head::text(headers, "date")?).ok();
         let cookies = http_head::values(headers, "set-cookie")
             .filter_map(|value| SetCookie::parse(str::from_utf8(value).ok()?, date()));
+        let challenges: Vec<&str> =
+            http_head::values(headers, "www-authenticate").filter_map(|value| str::from_utf8(value).ok()).collect();
         Self {
             status,
             is_event_stream: (200..300).contains(&status) && has_type(headers, "text/event-stream"),
             session: kept("mcp-session-id"),
             location: kept("location"),
-            challenge: kept("www-authenticate"),
+            challenge: Some(challenges.join(", ")).filter(|all| is_usable(&all.as_str())),
             retry_after: http_head::text(headers, "retry-after").and_then(|text| retry_after(text, date())),
             cookies: cookies.collect(),
             reusable_for: can_be_reused.then(|| idle_time(headers)),
@@ -114,6 +116,11 @@ pub struct Response {
 impl Response {
     pub fn new(budget: &Budget, max_body: Option<usize>, expects_events: bool) -> Self {
         Self { budget: Some(budget.clone()), max_body, has_events: expects_events, ..Self::default() }
+    }
+
+    /// One that has this status, and nothing else.
+    pub fn refusal(status: u16) -> Self {
+        Self { head: Some(Head::new(status, &[], false)), ..Self::default() }
     }
 
     fn refuse_oversized(&mut self, inbox: &Inbox) -> String {

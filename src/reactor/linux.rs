@@ -27,7 +27,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Instant, SystemTime};
 
-const ROLES: [Role; 8] = [
+const ROLES: [Role; 9] = [
     Role::Listener,
     Role::Processes,
     Role::Log,
@@ -36,11 +36,14 @@ const ROLES: [Role; 8] = [
     Role::Child,
     Role::ChildStderr,
     Role::Upstream,
+    Role::Login,
 ];
 const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 enum Endpoint {
     Socket(TcpStream),
+    #[cfg(feature = "oauth")]
+    Listener(TcpListener),
     Pipe(File),
     Inherited(Inherited),
 }
@@ -49,6 +52,8 @@ impl Endpoint {
     fn fd(&self) -> RawFd {
         match self {
             Self::Socket(socket) => socket.as_raw_fd(),
+            #[cfg(feature = "oauth")]
+            Self::Listener(listener) => listener.as_raw_fd(),
             Self::Pipe(pipe) => pipe.as_raw_fd(),
             Self::Inherited(stream) => stream.as_raw_fd(),
         }
@@ -145,6 +150,13 @@ impl Linux {
     pub fn open_lifeline(&mut self) -> Option<Handle> {
         let stdin = Inherited::open(io::stdin().as_fd(), false).ok().filter(|stdin| stdin.is_pipe_or_socket)?;
         self.add(Endpoint::Inherited(stdin), Token(Role::Lifeline, 0), Interest::READABLE).ok()
+    }
+
+    /// Stdin, for what the user pastes.
+    #[cfg(feature = "oauth")]
+    pub fn open_terminal(&mut self) -> Option<Handle> {
+        let stdin = Inherited::open(io::stdin().as_fd(), false).ok()?;
+        self.add(Endpoint::Inherited(stdin), Token(Role::Login, 0), Interest::READABLE).ok()
     }
 
     fn register(&self, fd: RawFd, Token(role, slot): Token, interest: Interest) -> io::Result<()> {
@@ -282,6 +294,8 @@ impl Os for Linux {
     fn read(&mut self, handle: Handle, buffer: &mut [u8]) -> io::Result<usize> {
         match self.endpoint(handle)? {
             Endpoint::Socket(socket) => socket.read(buffer),
+            #[cfg(feature = "oauth")]
+            Endpoint::Listener(_) => Err(io::ErrorKind::NotConnected.into()),
             Endpoint::Pipe(pipe) => pipe.read(buffer),
             Endpoint::Inherited(stream) => stream.read(buffer),
         }
@@ -291,6 +305,8 @@ impl Os for Linux {
         match (self.endpoint(handle)?, slices) {
             (Endpoint::Socket(socket), [only]) => socket.write(only),
             (Endpoint::Socket(socket), _) => socket.write_vectored(slices),
+            #[cfg(feature = "oauth")]
+            (Endpoint::Listener(_), _) => Err(io::ErrorKind::NotConnected.into()),
             (Endpoint::Pipe(pipe), _) => pipe.write_vectored(slices),
             (Endpoint::Inherited(stream), _) => stream.write(slices),
         }
@@ -348,6 +364,42 @@ impl Os for Linux {
         let highest_fd = self.endpoints.iter().map(|(_, endpoint)| endpoint.fd()).max().unwrap_or(0).max(32);
         let (pid, answer) = lookup::start(host, highest_fd)?;
         Ok((pid, Handle(self.endpoints.insert(Endpoint::Pipe(answer)) as u32)))
+    }
+
+    #[cfg(feature = "oauth")]
+    fn listen_for_browser(&mut self, port: u16) -> io::Result<(Handle, u16)> {
+        let listener = socket::listen((Ipv4Addr::LOCALHOST, port).into())?;
+        let port = listener.local_addr()?.port();
+        Ok((self.add(Endpoint::Listener(listener), Token(Role::Login, 0), Interest::READABLE)?, port))
+    }
+
+    #[cfg(feature = "oauth")]
+    fn accept_browser(&mut self, listener: Handle) -> io::Result<Handle> {
+        let Endpoint::Listener(listener) = self.endpoint(listener)? else {
+            return Err(io::ErrorKind::InvalidInput.into());
+        };
+        let (socket, _) = listener.accept()?;
+        self.add(Endpoint::Socket(socket), Token(Role::Login, 0), Interest::READABLE)
+    }
+
+    #[cfg(feature = "oauth")]
+    fn start_detached(&mut self, launch: &Launch) -> io::Result<()> {
+        let environment: Vec<&CStr> = launch.environment.iter().map(CString::as_c_str).collect();
+        // A child dies with the gateway, but what a shell leaves in the background does not.
+        let mut arguments = vec![CString::new(SHELL)?];
+        arguments.extend([c"-c", c"\"$@\" </dev/null >/dev/null 2>&1 &", c"sh"].map(CStr::to_owned));
+        arguments.push(find_program(&launch.argv[0], &environment)?);
+        arguments.extend_from_slice(&launch.argv[1..]);
+        let plan = spawn::Plan {
+            path: &arguments[0],
+            arguments: &arguments,
+            environment: &environment,
+            directory: None,
+            subreaper: false,
+            file_limit: self.file_limit,
+            oom_score: None,
+        };
+        spawn::spawn(&plan).map(drop)
     }
 
     fn take_signal(&mut self) -> Option<i32> {

@@ -4,11 +4,15 @@
 //! admit what waits, and then write to each peer once.
 
 mod accept;
+#[cfg(feature = "oauth")]
+mod callback;
 mod children;
 mod conns;
 mod dial;
 mod duplex;
 pub mod linux;
+#[cfg_attr(not(feature = "oauth"), path = "no_logins.rs")]
+mod logins;
 pub mod os;
 mod pressure;
 mod remotes;
@@ -51,6 +55,8 @@ enum Peer {
 enum Alarm {
     Peer(Peer),
     Remote(LinkId),
+    #[cfg_attr(not(feature = "oauth"), expect(dead_code))]
+    Login,
     Lookup(i32),
     Stray(i32),
     Accept,
@@ -83,6 +89,7 @@ pub struct Reactor<O> {
     listener: accept::Listener,
     strays: strays::Strays,
     lookups: dial::Lookups,
+    logins: logins::Logins,
     pressure: pressure::Pressure,
     shutdown: shutdown::Shutdown,
     timers: Timers<Alarm>,
@@ -122,6 +129,7 @@ impl<O: Os> Reactor<O> {
             backs: Vec::new(),
             strays: strays::Strays::default(),
             lookups: dial::Lookups::default(),
+            logins: logins::Logins::default(),
             pressure: pressure::Pressure::default(),
             shutdown: shutdown::Shutdown::default(),
             timers: Timers::default(),
@@ -149,10 +157,11 @@ impl<O: Os> Reactor<O> {
         self.os.poll(&mut self.events, self.next_turn.map(|due| due.saturating_sub(self.hub.now)));
         self.read_clock();
 
-        let (mut has_process_news, mut has_lifeline_news) = (false, false);
+        let (mut has_process_news, mut has_lifeline_news, mut has_login_news) = (false, false, false);
         while let Some(event) = self.events.pop() {
             has_process_news |= event.token.0 == Role::Processes;
             has_lifeline_news |= event.token.0 == Role::Lifeline;
+            has_login_news |= event.token.0 == Role::Login;
             self.note(&event);
         }
         self.trim_idle_conns();
@@ -167,6 +176,9 @@ impl<O: Os> Reactor<O> {
         }
         if has_lifeline_news {
             self.read_lifeline();
+        }
+        if has_login_news {
+            self.serve_logins();
         }
         self.accept();
         self.fire_timers();
@@ -193,7 +205,7 @@ impl<O: Os> Reactor<O> {
         let Token(role, slot) = event.token;
         let peer = match role {
             Role::Listener => return self.listener.is_ready = true,
-            Role::Processes | Role::Log | Role::Lifeline => return,
+            Role::Processes | Role::Log | Role::Lifeline | Role::Login => return,
             Role::Conn => self.conns.at_index(slot).map(|(id, _)| Peer::Conn(id)),
             Role::Upstream => self.upstreams.at_index(slot).map(|(id, _)| Peer::Upstream(id)),
             Role::Child | Role::ChildStderr => self.children.at_index(slot).map(|(id, child)| {
@@ -254,6 +266,7 @@ impl<O: Os> Reactor<O> {
                 Alarm::Peer(Peer::Child(id)) => self.handle_child_timeout(id),
                 Alarm::Peer(Peer::Upstream(id)) => self.handle_upstream_timeout(id),
                 Alarm::Remote(link) => self.restless.push_back(link),
+                Alarm::Login => self.serve_logins(),
                 Alarm::Lookup(pid) => self.os.kill(pid, libc::SIGKILL),
                 Alarm::Stray(pid) => self.kill_stray(pid),
                 Alarm::Accept => self.listener.is_paused = false,

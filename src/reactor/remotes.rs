@@ -63,6 +63,25 @@ impl<O: Os> Reactor<O> {
         self.stir(link);
     }
 
+    pub(super) fn remote(&mut self, link: LinkId) -> Option<&mut Remote> {
+        remote_of(&mut self.backs, link).map(|back| &mut back.remote)
+    }
+
+    /// Every link to that server may have been waiting.
+    #[cfg(feature = "oauth")]
+    pub(super) fn tell_remotes_of_login(&mut self, config: &Rc<RemoteConfig>, outcome: &Result<bool, String>) {
+        let is_affected =
+            |back: &&Back| matches!(&back.kind, BackKind::Remote(it) if Rc::ptr_eq(it.remote.config(), config));
+        let links: Vec<LinkId> = self.backs.iter().flatten().filter(is_affected).map(|back| back.link).collect();
+        for link in links {
+            let Some(back) = remote_of(&mut self.backs, link) else { continue };
+            for news in with_context(&self.hub, link, |context| back.remote.handle_login(outcome, context)) {
+                self.tell_hub(link, news);
+            }
+            self.stir(link);
+        }
+    }
+
     fn stir(&mut self, link: LinkId) {
         if self.restless.back() != Some(&link) {
             self.restless.push_back(link);
@@ -77,7 +96,8 @@ impl<O: Os> Reactor<O> {
             return self.end_remote(link);
         }
         self.sweep_remote(link);
-        while let Some((job, request)) = remote_of(&mut self.backs, link).and_then(|it| it.remote.poll_request(now)) {
+        let has_token = self.supply_token(link);
+        while has_token && let Some((job, request)) = self.remote(link).and_then(|it| it.poll_request(now)) {
             self.fetch(Owner::Remote(link, job), request);
         }
         let Some(back) = remote_of(&mut self.backs, link) else { return };
@@ -95,7 +115,7 @@ impl<O: Os> Reactor<O> {
         let mut unwanted = Vec::new();
         for &id in &back.upstreams {
             let Some(Upstream { task: Some(task), .. }) = self.upstreams.get(id) else { continue };
-            let Owner::Remote(_, job) = &task.owner;
+            let Owner::Remote(_, job) = &task.owner else { continue };
             if !with_context(&self.hub, link, |context| back.remote.wants(job, context)) {
                 back.remote.drop_job();
                 unwanted.push(id);
@@ -125,7 +145,7 @@ impl<O: Os> Reactor<O> {
 
     pub(super) fn handle_remote_part(&mut self, id: UpstreamId, part: Part) -> Result<(), String> {
         let Some(Upstream { task: Some(task), .. }) = self.upstreams.get_mut(id) else { return Ok(()) };
-        let Task { owner: Owner::Remote(link, job), exchange } = &mut **task;
+        let Task { owner: Owner::Remote(link, job), exchange } = &mut **task else { return Ok(()) };
         let link = *link;
         let (Some(back), Some(head)) = (remote_of(&mut self.backs, link), &mut exchange.response.head) else {
             return Ok(());
@@ -164,6 +184,7 @@ impl<O: Os> Reactor<O> {
             }
             News::Failed(..) => {}
             News::AllFailed { failure, unsent } => self.hub.handle_failure_of_all(link, &failure, &unsent),
+            News::Denied(denial) => self.handle_denial(link, denial),
             News::SessionLost => self.hub.handle_session_lost(link),
             News::TurnedAway(upstream) => self.hub.handle_turned_away(link, upstream),
         }

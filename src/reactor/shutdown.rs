@@ -32,16 +32,17 @@ impl<O: Os> Reactor<O> {
     pub(super) fn handle_signals(&mut self) {
         while let Some(signal) = self.os.take_signal() {
             let is_running = matches!(self.shutdown.phase, Phase::Running);
+            let is_one_off = self.hub.config.check || self.hub.config.errand.is_some();
             match signal {
                 libc::SIGCHLD => {}
-                libc::SIGHUP if self.hub.config.is_from_file && !self.hub.config.check => {
+                libc::SIGHUP if self.hub.config.is_from_file && !is_one_off => {
                     if is_running {
                         self.reload().unwrap_or_else(|error| log::error!("The configuration stays as it was: {error}"));
                     }
                 }
                 PARENT_ENDED if !is_running => {}
                 // A second signal does not wait for calls.
-                _ if is_running => self.begin_shutdown(self.hub.config.check.into(), self.drain_timeout()),
+                _ if is_running => self.begin_shutdown(is_one_off.into(), self.drain_timeout()),
                 _ => self.begin_shutdown(0, Time::ZERO),
             }
         }
@@ -87,7 +88,7 @@ impl<O: Os> Reactor<O> {
     pub(super) fn begin_shutdown(&mut self, code: u8, patience: Time) {
         let until = match self.shutdown.phase {
             Phase::Running => {
-                if !self.hub.config.check {
+                if !self.hub.config.check && self.hub.config.errand.is_none() {
                     log::info!("Shutting down");
                 }
                 self.shutdown.code = code;
@@ -126,7 +127,10 @@ impl<O: Os> Reactor<O> {
                     self.close_conn(id);
                 }
                 self.close_idle_upstreams();
-                let is_done = self.conns.is_empty() && self.backs.iter().all(Option::is_none) && self.strays.is_empty();
+                let is_done = self.conns.is_empty()
+                    && self.backs.iter().all(Option::is_none)
+                    && self.strays.is_empty()
+                    && !self.logins.is_spending();
                 if is_overdue || (is_done && (is_log_flushed || now >= since + limits::TERM_DELAY)) {
                     self.timers.clear(&mut self.shutdown.timer);
                     return Some(self.shutdown.code);

@@ -2,6 +2,7 @@
 //! whoever that belongs to.
 
 use super::duplex::Duplex;
+use super::logins::LoginId;
 use super::os::Os;
 use super::remotes::with_context;
 use super::{Alarm, Peer, Reactor, UpstreamId};
@@ -10,6 +11,7 @@ use crate::base::budget::{Charge, Pool};
 use crate::base::timers::Timer;
 use crate::config::remote::Route;
 use crate::fetch::exchange::Exchange;
+use crate::fetch::fetched::Fetched;
 use crate::fetch::request::Request;
 use crate::fetch::response::{Part, Response};
 use crate::hub::ports::LinkId;
@@ -27,6 +29,22 @@ pub(super) enum State {
 /// Who asked for an exchange, and is told what becomes of it.
 pub(super) enum Owner {
     Remote(LinkId, Job),
+    /// The gateway itself, which hears once, of the whole response. The body waits here for that.
+    #[cfg_attr(not(feature = "oauth"), expect(dead_code))]
+    Own(Asker, Vec<u8>),
+}
+
+/// The part of the gateway that has made a request of its own.
+#[cfg_attr(not(feature = "oauth"), expect(dead_code))]
+pub(super) enum Asker {
+    Login(LoginId),
+}
+
+#[cfg(feature = "oauth")]
+impl Owner {
+    pub fn own(asker: Asker) -> Self {
+        Self::Own(asker, Vec::new())
+    }
 }
 
 pub(super) struct Task {
@@ -50,6 +68,7 @@ impl Upstream {
     pub fn link(&self) -> Option<LinkId> {
         match self.task.as_ref()?.owner {
             Owner::Remote(link, _) => Some(link),
+            Owner::Own(..) => None,
         }
     }
 }
@@ -90,6 +109,7 @@ impl<O: Os> Reactor<O> {
     fn assign(&mut self, id: UpstreamId, task: Box<Task>) {
         match task.owner {
             Owner::Remote(link, _) => self.add_remote_upstream(link, id),
+            Owner::Own(..) => {}
         }
         if let Some(upstream) = self.upstreams.get_mut(id) {
             upstream.task = Some(task);
@@ -100,21 +120,34 @@ impl<O: Os> Reactor<O> {
         let task = self.upstreams.get_mut(id)?.task.take()?;
         match task.owner {
             Owner::Remote(link, _) => self.remove_remote_upstream(link, id),
+            Owner::Own(..) => {}
         }
         Some(task)
     }
 
     /// An error ends the exchange.
     fn report_part(&mut self, id: UpstreamId, part: Part) -> Result<(), String> {
-        match self.upstreams.get(id).and_then(|upstream| upstream.task.as_ref()).map(|task| &task.owner) {
-            Some(Owner::Remote(..)) => self.handle_remote_part(id, part),
-            None => Ok(()),
+        let Some(Upstream { task: Some(task), .. }) = self.upstreams.get_mut(id) else { return Ok(()) };
+        match (&mut task.owner, part) {
+            (Owner::Remote(..), part) => return self.handle_remote_part(id, part),
+            (Owner::Own(..), _) if task.exchange.response.head.as_ref().is_some_and(|head| head.is_event_stream) => {
+                return Err("it answered with a stream of events".into());
+            }
+            (Owner::Own(_, body), Part::End(whole)) => *body = whole.to_vec(),
+            (Owner::Own(..), Part::Head | Part::Event(_)) => {}
         }
+        Ok(())
     }
 
     fn report_end(&mut self, Task { owner, exchange }: Task, error: Option<&str>) {
         match owner {
             Owner::Remote(link, job) => self.handle_remote_end(link, job, &exchange.response, error),
+            Owner::Own(asker, body) => {
+                let outcome = Fetched::new(exchange.response.head, body, error);
+                match asker {
+                    Asker::Login(login) => self.handle_login_fetched(login, outcome),
+                }
+            }
         }
     }
 
@@ -122,7 +155,7 @@ impl<O: Os> Reactor<O> {
     fn is_fulfilled(&self, id: UpstreamId) -> bool {
         match self.upstreams.get(id).and_then(|upstream| upstream.task.as_ref()).map(|task| &task.owner) {
             Some(Owner::Remote(link, job)) => with_context(&self.hub, *link, |context| job.is_fulfilled(context)),
-            None => false,
+            Some(Owner::Own(..)) | None => false,
         }
     }
 
@@ -312,7 +345,7 @@ impl<O: Os> Reactor<O> {
     }
 
     pub(super) fn close_idle_upstreams(&mut self) {
-        if self.backs.iter().all(Option::is_none) {
+        if self.backs.iter().all(Option::is_none) && !self.logins.is_spending() {
             self.upstreams.ids_where(|_| true).into_iter().for_each(|id| self.close_upstream(id));
         }
     }

@@ -12,6 +12,8 @@ mod eras;
 mod every_front;
 mod http_framing;
 mod leaks;
+#[cfg(feature = "oauth")]
+mod logins;
 mod memory;
 mod nothing_lost;
 mod operations;

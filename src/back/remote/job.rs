@@ -27,6 +27,10 @@ pub(super) struct Retries {
     pub postponements: u8,
     pub waited: Time,
     pub has_reread_headers: bool,
+    /// How often it has waited for a new token.
+    pub renewals: u8,
+    /// Whether the user logged in while it waited.
+    pub has_seen_login: bool,
 }
 
 /// How far a job's event stream has come.
@@ -50,6 +54,10 @@ pub struct Job {
     pub(super) not_before: Time,
     /// The body of a response that was no success, if it could be read.
     pub(super) refusal: Option<String>,
+    /// The token from a login that it last carried.
+    pub(super) token: Option<Rc<str>>,
+    /// The status of its refusal, while it waits for a new token.
+    pub(super) denied_with: Option<u16>,
     pub(super) retries: Retries,
     pub(super) progress: Progress,
 }
@@ -65,6 +73,8 @@ impl Job {
             named_session: false,
             not_before: Time::ZERO,
             refusal: None,
+            token: None,
+            denied_with: None,
             retries: Retries::default(),
             progress: Progress::default(),
         }
@@ -77,6 +87,10 @@ impl Job {
     /// Whether it has done what it is for, so that its response should end soon.
     pub fn is_fulfilled(&self, context: Context) -> bool {
         !self.is_standing() && !self.upstream().is_some_and(context.is_awaited)
+    }
+
+    pub(super) fn is_waiting(&self, now: Time) -> bool {
+        self.not_before > now || self.denied_with.is_some()
     }
 
     pub(super) fn is_get(&self) -> bool {

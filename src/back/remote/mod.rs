@@ -1,6 +1,7 @@
 //! A session with a remote server, over Streamable HTTP or legacy SSE. It decides which HTTP requests to make, and
 //! returns what their responses mean as `News`. The reactor finds each a connection, and tells the hub.
 
+mod bearer;
 mod job;
 mod outcome;
 mod refusal;
@@ -14,6 +15,7 @@ use crate::base::budget::Budget;
 use crate::base::message::Message;
 use crate::base::text::Frame;
 use crate::config::remote::{Credentials, RemoteConfig, Route, Transport};
+use crate::fetch::challenge::Denial;
 use crate::fetch::cookies::Jar;
 use crate::fetch::request::Request;
 use crate::hub::ports::{Failure, Post, Purpose};
@@ -36,6 +38,8 @@ pub enum News<'a> {
     SessionLost,
     /// The request has not run, and may go out in the next session.
     TurnedAway(u64),
+    /// This one is for the login. A job waits for `Remote::handle_login`.
+    Denied(Denial),
 }
 
 /// What a remote needs to know of the world in order to decide.
@@ -76,6 +80,8 @@ pub struct Remote {
     budget: Budget,
     route: Rc<Route>,
     credentials: Credentials,
+    /// From a login.
+    token: Option<Rc<str>>,
     cookies: Jar,
     transport: Transport,
     session: Session,
@@ -102,6 +108,7 @@ impl Remote {
             route: config.route.clone(),
             config,
             budget: budget.clone(),
+            token: None,
             cookies: Jar::new(budget),
             session: Session::default(),
             epoch: 0,
@@ -113,6 +120,11 @@ impl Remote {
             is_stopping: false,
             needs_sweep: false,
         })
+    }
+
+    #[cfg(feature = "oauth")]
+    pub fn config(&self) -> &Rc<RemoteConfig> {
+        &self.config
     }
 
     pub fn send(&mut self, message: Message, post: Post) {
@@ -165,7 +177,7 @@ impl Remote {
         let (is_stopping, is_cut_off) = (self.is_stopping, self.lacks_endpoint());
         self.queue.retain(|job| match job.upstream() {
             Some(upstream) => (context.is_awaited)(upstream),
-            None => !(is_stopping && (job.is_standing() || is_cut_off || job.not_before > context.now)),
+            None => !(is_stopping && (job.is_standing() || is_cut_off || job.is_waiting(context.now))),
         });
         true
     }
@@ -192,6 +204,10 @@ impl Remote {
         self.is_stopping && self.under_way == 0 && self.queue.is_empty()
     }
 
+    fn is_leaving_session(&self) -> bool {
+        self.has_only_to_leave() && self.session.id.is_some()
+    }
+
     pub fn is_finished(&self) -> bool {
         self.has_only_to_leave() && self.session.id.is_none()
     }
@@ -205,7 +221,7 @@ impl Remote {
             (Kind::Post(Purpose::Request(_)), Gate::Check) => true,
             _ => false,
         };
-        job.not_before <= now && self.under_way < places && !is_held
+        !job.is_waiting(now) && self.under_way < places && !is_held
     }
 
     /// The next request to make. Its job comes back with each part of the response.
@@ -213,7 +229,7 @@ impl Remote {
         if self.lacks_endpoint() && !self.queue.is_empty() {
             self.listen();
         }
-        let mut job = if self.has_only_to_leave() && self.session.id.is_some() {
+        let mut job = if self.is_leaving_session() {
             Job::new(Kind::Delete, self.version_line.clone(), None)
         } else {
             let position = self.queue.iter().position(|job| self.may_start(job, now))?;
@@ -224,6 +240,7 @@ impl Remote {
         }
         self.under_way += 1;
         job.epoch = self.epoch;
+        job.token = self.token.clone().filter(|_| self.logs_in());
         job.named_session = self.session.id.is_some() || self.session.endpoint.is_some();
         let request = self.request_for(&job, now);
         Some((job, request))
@@ -243,6 +260,9 @@ impl Remote {
             Kind::Delete => ("DELETE", "Accept: application/json\r\n"),
         };
         let mut headers = [&self.credentials.lines, types, &job.headers].concat();
+        if let Some(token) = &job.token {
+            headers.extend(["Authorization: Bearer ", token, "\r\n"]);
+        }
         let cookies = self.cookies.header(&self.credentials.cookies, now);
         for (name, value) in [
             ("Mcp-Session-Id", self.session.id.as_deref()),

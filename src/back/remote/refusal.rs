@@ -139,6 +139,14 @@ impl Remote {
             self.queue.push_front(job);
             return Vec::new();
         }
+        let is_safe = job.is_repeatable() || !refusal.may_be_an_answer();
+        if let Some(denial) = self.denial(&job, head, is_safe)
+            && job.epoch == self.epoch
+            && self.wants(&job, context)
+        {
+            self.queue.push_front(Job { denied_with: Some(head.status), ..job });
+            return vec![News::Denied(denial)];
+        }
         let failure = self.failure(Some(head.status), self.describe(&job, head, &refusal).trim_end());
         match (self.verdict(&job, &refusal), job.kind) {
             (Verdict::Lost, _) if job.epoch == self.epoch => {
@@ -150,7 +158,7 @@ impl Remote {
             _ => {}
         }
         if let (Some(upstream), Some((name, value))) = (job.upstream(), refusal.answer(job.kind))
-            && !self.credentials.are_quoted_in(value)
+            && !self.has_secret(&job, value)
         {
             // The failure counts only if the hub cannot use the reply.
             return vec![self.reply(upstream, name, value), News::Failed(upstream, failure)];
@@ -249,11 +257,12 @@ impl Remote {
     fn describe(&self, job: &Job, head: &Head, refusal: &Refusal) -> String {
         let (status, message) = (head.status, refusal.message());
         let detail = match status {
+            401 | 403 if job.token.is_some() => "(the token from the login was not accepted)",
             401 | 403 => "(check --oauth2Bearer, --header or --headerFile)",
             301..=303 if !job.is_get() => "(a redirect that would turn the POST into a GET; give the final URL)",
             _ if is_followed(job, status) && job.retries.redirects == limits::REDIRECTS => "(too many redirects)",
             _ if is_followed(job, status) => "(a redirect to another origin, where credentials must not go)",
-            _ if status == 407 || message.starts_with('<') || self.credentials.are_quoted_in(&message) => "",
+            _ if status == 407 || message.starts_with('<') || self.has_secret(job, &message) => "",
             _ => clip(&message, 256),
         };
         match head.retry_after {

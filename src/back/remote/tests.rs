@@ -26,6 +26,7 @@ fn describe(news: &News) -> String {
         News::Message(frame, _) => String::from_utf8_lossy(frame).into(),
         News::Failed(upstream, _) => format!("failed {upstream}"),
         News::AllFailed { unsent, .. } => format!("all failed but {unsent:?}"),
+        News::Denied(denial) => format!("denied {:?}", denial.token),
         News::SessionLost => "session lost".into(),
         News::TurnedAway(upstream) => format!("turned away {upstream}"),
     }

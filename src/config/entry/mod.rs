@@ -1,5 +1,6 @@
 //! One server in a servers file, in any client's spelling. A key with a `/` is a path into nested objects.
 
+mod oauth;
 mod policy;
 mod source;
 
@@ -53,7 +54,7 @@ impl<'a> Entry<'a> {
         }
         let policy = self.policy(defaults)?;
         let Some(source) = self.source()? else { return Ok(None) };
-        self.check_keys()?;
+        self.check_keys(&source)?;
         Ok(Some(ServerConfig { name: self.name.to_owned(), source, policy }))
     }
 

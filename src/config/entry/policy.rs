@@ -2,7 +2,7 @@
 
 use super::{Entry, must_be};
 use crate::config::dialect::Dialect;
-use crate::config::model::Policy;
+use crate::config::model::{Policy, Source};
 use crate::config::problem::Problem;
 use crate::config::protections::{self, squash};
 use crate::config::units;
@@ -75,7 +75,7 @@ impl Entry<'_> {
     }
 
     /// A key that can only have been meant to protect this server turns it off. One that a client may own is warned of.
-    pub(super) fn check_keys(&mut self) -> Result<(), Problem> {
+    pub(super) fn check_keys(&mut self, source: &Source) -> Result<(), Problem> {
         if self.get("timeout").is_some() {
             self.warnings
                 .push("ignoring \"timeout\", whose unit differs between clients; use \"requestTimeout\"".into());
@@ -84,6 +84,7 @@ impl Entry<'_> {
         let keys = self.value.as_object().into_iter().flat_map(|entry| entry.keys().map(String::as_str));
         for key in keys.chain(["options/authTokens"]) {
             let is_known = filters().chain(OWN_KEYS).chain(HARMLESS_KEYS).any(|known| known == key)
+                || (key == "oauth" && matches!(source, Source::Remote(remote) if remote.oauth.is_some()))
                 || (key == "apiKey" && self.variables.dialect == Dialect::Continue);
             if is_known || self.get(key).is_none_or(|value| value == false || value == "false") {
                 continue;

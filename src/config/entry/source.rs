@@ -4,6 +4,7 @@ use super::{Entry, must_be};
 use crate::config::command::{self, Launch, Words};
 use crate::config::dialect::Dialect;
 use crate::config::model::Source;
+use crate::config::oauth::OAuthConfig;
 use crate::config::problem::Problem;
 use crate::config::protections::squash;
 use crate::config::remote::{self, Headers, RemoteConfig, Transport};
@@ -91,7 +92,17 @@ impl Entry<'_> {
         if url.is_empty() {
             return Err(Problem::of_entry("its URL is an empty variable".into()));
         }
-        let remote = RemoteConfig::new(&url, transport, self.headers()?, None, self.variables.settings)?;
+        let mut remote = RemoteConfig::new(&url, transport, self.headers()?, None, self.variables.settings)?;
+        if remote.may_log_in()? {
+            // The keys may be meant for the client whose file this is, so a flaw in them must not stop the others.
+            match self.oauth() {
+                Ok(options) => {
+                    let config = options.map(|it| OAuthConfig::new(it, Some(self.name), self.variables.settings));
+                    remote.oauth = config.map(Rc::new);
+                }
+                Err(problem) => self.warnings.push(format!("OAuth is off, because {}", problem.text)),
+            }
+        }
         Ok(Some(Source::Remote(Rc::new(remote))))
     }
 

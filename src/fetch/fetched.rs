@@ -1,0 +1,24 @@
+//! The whole response to a request that the gateway makes for itself. Its request's `max_body` bounds it.
+
+use super::response::Head;
+
+#[derive(Default)]
+#[cfg_attr(not(feature = "oauth"), allow(dead_code))]
+pub struct Fetched {
+    pub status: u16,
+    pub location: Option<String>,
+    pub challenge: Option<String>,
+    pub body: Vec<u8>,
+}
+
+impl Fetched {
+    /// `error` is the reason why the response is not whole. A refusal counts even without its body.
+    pub fn new(head: Option<Head>, body: Vec<u8>, error: Option<&str>) -> Result<Self, String> {
+        match head {
+            Some(head) if error.is_none() || !head.is_success() => {
+                Ok(Self { status: head.status, location: head.location, challenge: head.challenge, body })
+            }
+            Some(_) | None => Err(error.unwrap_or("it sent no response").into()),
+        }
+    }
+}

@@ -1,0 +1,378 @@
+//! One try at getting a token: discovery, the lock, and then the cheapest way that is open. The ways that need the
+//! user are in prompt.rs.
+
+use super::client::{Rejection, read_answer};
+use super::discovery::{Discovery, Progress, Provider, is_same_issuer};
+use super::record::{Client, Pending, Record, Tokens};
+use super::store::{Lock, Right, Store};
+use super::web::{Web, has_scope, join_scopes, printable};
+use super::{Audience, Host};
+use crate::base::Time;
+use crate::config::oauth::Grant;
+use crate::fetch::challenge::{Challenge, Denial};
+use crate::fetch::fetched::Fetched;
+use crate::fetch::request::Request;
+use crate::limits;
+use std::rc::Rc;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    /// The token is about to expire. This needs no discovery, and never the user.
+    Renew,
+    /// The server has refused a request.
+    Recover,
+    LogIn,
+    LogOut,
+}
+
+pub struct Context<'a> {
+    pub web: &'a Web,
+    pub store: &'a mut Store,
+    pub host: &'a mut dyn Host,
+    pub audience: Audience,
+}
+
+pub enum Next {
+    Fetch(Request),
+    /// For the browser, or until `Attempt::due`.
+    Wait,
+    /// Logging out leaves no tokens.
+    Done(Option<Tokens>),
+}
+
+pub type Outcome = Result<Next, String>;
+
+/// What is done once the record is locked and has been read again.
+pub(super) enum Update {
+    Decide,
+    /// With the code from the browser, or with none for a device.
+    Redeem(Pending, String),
+    Abandon {
+        reason: String,
+        has_timed_out: bool,
+    },
+}
+
+pub(super) enum Step {
+    /// Between two others.
+    Moving,
+    Probing,
+    Discovering(Discovery),
+    Locking {
+        update: Update,
+        retry_at: Time,
+        give_up_at: Time,
+    },
+    Refreshing(Tokens),
+    /// By the client credentials grant, with this scope.
+    Requesting(Client, String),
+    /// With the port of the redirect URI.
+    Registering(Option<u16>),
+    StartingDevice(Client),
+    AwaitingUser {
+        pending: Pending,
+        due: Time,
+    },
+    Redeeming(Pending),
+    /// With the requests that are still to be made, and the first failure.
+    Revoking(Vec<Request>, Option<String>),
+}
+
+/// What an attempt does at most once.
+#[derive(Default)]
+pub(super) struct Tried {
+    pub refresh: bool,
+    pub second_registration: bool,
+    pub device: bool,
+}
+
+pub struct Attempt {
+    pub goal: Goal,
+    pub denial: Denial,
+    /// Whether it has got as far as waiting for the user, here or in another process.
+    pub has_prompted: bool,
+    /// The access token that is to be replaced.
+    pub(super) known: Option<Rc<str>>,
+    pub(super) step: Step,
+    pub(super) provider: Option<Rc<Provider>>,
+    /// As it was under the last lock.
+    pub(super) record: Record,
+    pub(super) tried: Tried,
+    pub(super) update_lock: Option<Lock>,
+    pub(super) prompt_lock: Option<Lock>,
+    /// Since when another process has been waiting for the user.
+    pub(super) deferring_since: Option<Time>,
+}
+
+impl Tokens {
+    pub fn has_expired(&self, now: u64) -> bool {
+        self.expires_at.is_some_and(|expires_at| expires_at <= now)
+    }
+}
+
+impl Attempt {
+    pub fn new(goal: Goal, denial: Denial, known: Option<Rc<str>>) -> Self {
+        Self {
+            goal,
+            denial,
+            has_prompted: false,
+            known,
+            step: Step::Moving,
+            provider: None,
+            record: Record::default(),
+            tried: Tried::default(),
+            update_lock: None,
+            prompt_lock: None,
+            deferring_since: None,
+        }
+    }
+
+    pub fn start(&mut self, context: &mut Context) -> Outcome {
+        context.web.check_server()?;
+        match self.goal {
+            Goal::Renew | Goal::LogOut => self.lock(Update::Decide, context),
+            Goal::Recover => self.discover(context),
+            Goal::LogIn => self.fetch(Step::Probing, context.web.probe()?),
+        }
+    }
+
+    pub fn due(&self) -> Option<Time> {
+        match self.step {
+            Step::Locking { retry_at: due, .. } | Step::AwaitingUser { due, .. } => Some(due),
+            _ => None,
+        }
+    }
+
+    /// Whether an answer is on its way that the provider will not give twice.
+    pub fn is_spending(&self) -> bool {
+        matches!(self.step, Step::Refreshing(_) | Step::Redeeming(_))
+    }
+
+    pub(super) fn fetch(&mut self, step: Step, request: Request) -> Outcome {
+        self.step = step;
+        Ok(Next::Fetch(request))
+    }
+
+    fn discover(&mut self, context: &Context) -> Outcome {
+        let (discovery, request) = Discovery::start(self.denial.challenge.resource_metadata.as_deref(), context.web)?;
+        self.fetch(Step::Discovering(discovery), request)
+    }
+
+    pub fn handle_timeout(&mut self, context: &mut Context) -> Outcome {
+        match std::mem::replace(&mut self.step, Step::Moving) {
+            Step::Locking { update, give_up_at, .. } => self.try_lock(update, give_up_at, context),
+            Step::AwaitingUser { pending, .. } => self.look_for_user(pending, context),
+            step => {
+                self.step = step;
+                Ok(Next::Wait)
+            }
+        }
+    }
+
+    pub fn handle_fetched(&mut self, outcome: Result<Fetched, String>, context: &mut Context) -> Outcome {
+        match std::mem::replace(&mut self.step, Step::Moving) {
+            Step::Probing => {
+                let header = outcome.ok().and_then(|fetched| fetched.challenge).unwrap_or_default();
+                self.denial.challenge =
+                    Challenge { lacks_scope: false, ..Challenge::parse(&header).unwrap_or_default() };
+                self.discover(context)
+            }
+            Step::Discovering(mut discovery) => match discovery.handle_fetched(outcome, context.web)? {
+                Progress::Fetch(request) => self.fetch(Step::Discovering(discovery), request),
+                Progress::Found(provider) => {
+                    self.provider = Some(provider.into());
+                    self.lock(Update::Decide, context)
+                }
+            },
+            Step::Refreshing(old) => match read_answer(outcome) {
+                Ok(answer) => {
+                    let new = Tokens::issued(&answer, old.client, &old.scope, context.host.unix_seconds())?;
+                    self.keep(Tokens { refresh: new.refresh.or(old.refresh), ..new }, context)
+                }
+                Err(rejection) => self.handle_failed_refresh(&rejection, context),
+            },
+            Step::Requesting(client, scope) => {
+                let answer = read_answer(outcome).map_err(|it| it.describe("the client's credentials"))?;
+                self.keep(Tokens::issued(&answer, client, &scope, context.host.unix_seconds())?, context)
+            }
+            Step::Registering(port) => self.handle_registration(port, read_answer(outcome), context),
+            Step::StartingDevice(client) => self.handle_device_start(client, read_answer(outcome), context),
+            Step::Redeeming(pending) => self.handle_redemption(pending, read_answer(outcome), context),
+            Step::Revoking(rest, failure) => {
+                let failure = failure.or(read_answer(outcome).err().map(|it| it.describe("the revocation")));
+                self.revoke_next(rest, failure)
+            }
+            Step::Moving | Step::Locking { .. } | Step::AwaitingUser { .. } => Err("an answer came unasked".into()),
+        }
+    }
+
+    pub(super) fn lock(&mut self, update: Update, context: &mut Context) -> Outcome {
+        self.try_lock(update, context.host.now() + limits::LOCK_TIMEOUT, context)
+    }
+
+    fn try_lock(&mut self, update: Update, give_up_at: Time, context: &mut Context) -> Outcome {
+        self.update_lock = context.store.try_lock(Right::Update);
+        if self.update_lock.is_none() {
+            let now = context.host.now();
+            if now >= give_up_at {
+                return Err("another process keeps the stored login locked".into());
+            }
+            self.step = Step::Locking { update, retry_at: now + limits::LOCK_RETRY, give_up_at };
+            return Ok(Next::Wait);
+        }
+        self.record = context.store.load_for_update();
+        self.bind_record(context)?;
+        match update {
+            Update::Decide if self.goal == Goal::LogOut => self.log_out(context),
+            Update::Decide => self.decide(context),
+            Update::Redeem(pending, code) => self.redeem(pending, &code, context),
+            Update::Abandon { reason, has_timed_out } => self.abandon(reason, has_timed_out, context),
+        }
+    }
+
+    /// Drops what belongs to another provider or resource, so that none of it is sent to this one.
+    fn bind_record(&mut self, context: &Context) -> Result<(), String> {
+        let Some(provider) = &self.provider else { return Ok(()) };
+        let has_moved = !self.record.issuer.is_empty() && !is_same_issuer(&self.record.issuer, &provider.issuer);
+        if has_moved && context.web.config.options.client_id.is_some() {
+            let (old, new) = (printable(&self.record.issuer), printable(&provider.issuer));
+            return Err(format!(
+                "the client id belongs to {old}, but the server now names {new}. If that is right, use --logout first"
+            ));
+        }
+        if has_moved || self.record.resource != provider.resource.id {
+            self.record = Record { resource: provider.resource.id.clone(), ..Record::default() };
+        }
+        self.record.issuer.clone_from(&provider.issuer);
+        self.record.token_endpoint.clone_from(&provider.token_endpoint);
+        self.record.revocation_endpoint.clone_from(&provider.revocation_endpoint);
+        Ok(())
+    }
+
+    fn decide(&mut self, context: &mut Context) -> Outcome {
+        let tokens = self.record.tokens.clone();
+        if let Some(tokens) = &tokens
+            && self.known.as_deref() != Some(&tokens.access)
+            && !tokens.has_expired(context.host.unix_seconds())
+            && (self.goal != Goal::LogIn || self.deferring_since.is_some())
+        {
+            // Another process has done the work.
+            return Ok(Next::Done(Some(tokens.clone())));
+        }
+        if self.denial.challenge.lacks_scope {
+            self.check_step_up(context)?;
+        }
+        if context.web.config.options.grant == Some(Grant::ClientCredentials) {
+            return self.request_as_client(tokens, context);
+        }
+        let may_refresh = self.goal != Goal::LogIn && !self.denial.challenge.lacks_scope && !self.tried.refresh;
+        match tokens {
+            Some(tokens) if may_refresh && tokens.refresh.is_some() => {
+                self.tried.refresh = true;
+                let form =
+                    [("grant_type", "refresh_token"), ("refresh_token", tokens.refresh.as_deref().unwrap_or(""))];
+                let request = self.token_request(&tokens.client, &form, context)?;
+                self.fetch(Step::Refreshing(tokens), request)
+            }
+            Some(_) | None => self.prompt(context),
+        }
+    }
+
+    fn granted_scope(&self) -> &str {
+        self.record.tokens.as_ref().map_or("", |tokens| &tokens.scope)
+    }
+
+    /// Asking again for what has been granted would only open tab after tab.
+    fn check_step_up(&self, context: &Context) -> Result<(), String> {
+        if self.scope(context).split_whitespace().any(|scope| !has_scope(self.granted_scope(), scope)) {
+            return Ok(());
+        }
+        let wanted = printable(self.denial.challenge.scope.as_deref().unwrap_or_default());
+        Err(match context.web.config.options.scope {
+            Some(_) => format!("the server wants the scope \"{wanted}\", and the configured scopes do not satisfy it"),
+            None => format!("the server wants the scope \"{wanted}\", although that has been granted"),
+        })
+    }
+
+    /// What to ask for, apart from `offline_access`.
+    pub(super) fn scope(&self, context: &Context) -> String {
+        if let Some(given) = &context.web.config.options.scope {
+            return join_scopes([&**given]);
+        }
+        let challenge = &self.denial.challenge;
+        let supported = self.provider.as_ref().map_or("", |provider| &provider.resource.scope);
+        let kept = if challenge.lacks_scope { self.granted_scope() } else { "" };
+        join_scopes([kept, challenge.scope.as_deref().unwrap_or(supported)])
+    }
+
+    fn request_as_client(&mut self, old: Option<Tokens>, context: &mut Context) -> Outcome {
+        let (client, scope) = match (&self.provider, old) {
+            (Some(provider), _) => {
+                let client = Client::given(&context.web.config.options, provider);
+                (
+                    client.ok_or("the provider takes no client metadata documents; give a client id")?,
+                    self.scope(context),
+                )
+            }
+            (None, Some(old)) => (old.client, old.scope),
+            (None, None) => return Err("the stored login is gone".into()),
+        };
+        let request =
+            self.token_request(&client, &[("grant_type", "client_credentials"), ("scope", &scope)], context)?;
+        self.fetch(Step::Requesting(client, scope), request)
+    }
+
+    pub(super) fn token_request(
+        &self,
+        client: &Client,
+        form: &[(&str, &str)],
+        context: &mut Context,
+    ) -> Result<Request, String> {
+        let form = [form, &[("resource", &self.record.resource)]].concat();
+        client.post(&self.record.token_endpoint, &form, &self.record, context.web, context.host)
+    }
+
+    /// The tokens are stored before they are used.
+    pub(super) fn keep(&mut self, tokens: Tokens, context: &mut Context) -> Outcome {
+        self.record.tokens = Some(tokens.clone());
+        context.store.save(&self.record);
+        Ok(Next::Done(Some(tokens)))
+    }
+
+    fn handle_failed_refresh(&mut self, rejection: &Rejection, context: &mut Context) -> Outcome {
+        let reason = rejection.describe("the refresh token");
+        if matches!(rejection, Rejection::Outage(_)) {
+            return Err(reason);
+        }
+        let is_client_gone = rejection.is("invalid_client") && self.record.registration.take().is_some();
+        if is_client_gone || rejection.is("invalid_grant") {
+            self.record.tokens.iter_mut().for_each(|tokens| tokens.refresh = None);
+            context.store.save(&self.record);
+        }
+        log::info!("A new login to {} is needed: {reason}", context.web.remote.origin.authority());
+        self.prompt(context)
+    }
+
+    fn log_out(&mut self, context: &mut Context) -> Outcome {
+        context.store.forget()?;
+        let (Some(tokens), Some(endpoint)) = (&self.record.tokens, &self.record.revocation_endpoint) else {
+            return Ok(Next::Done(None));
+        };
+        let mut requests = Vec::new();
+        for (hint, token) in [("access_token", Some(&tokens.access)), ("refresh_token", tokens.refresh.as_ref())] {
+            let Some(token) = token else { continue };
+            let form = [("token", &**token), ("token_type_hint", hint)];
+            requests.push(tokens.client.post(endpoint, &form, &self.record, context.web, context.host)?);
+        }
+        self.revoke_next(requests, None)
+    }
+
+    fn revoke_next(&mut self, mut requests: Vec<Request>, failure: Option<String>) -> Outcome {
+        // A provider need not be able to revoke access tokens.
+        match (requests.pop(), failure.filter(|failure| !failure.ends_with("unsupported_token_type"))) {
+            (Some(request), failure) => self.fetch(Step::Revoking(requests, failure), request),
+            (None, Some(failure)) => Err(format!("the login is forgotten here, but {failure}")),
+            (None, None) => Ok(Next::Done(None)),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Who the gateway is to a provider, how it proves that, and what the provider answers.
+
+use super::discovery::Provider;
+use super::record::{Client, Method, Record, Tokens};
+use super::web::{self, Form, Web, printable};
+use super::{Host, assertion};
+use crate::config::oauth::Options;
+use crate::fetch::fetched::Fetched;
+use crate::fetch::request::Request;
+use crate::limits;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::{Value, json};
+
+pub const DEVICE_GRANT: &str = "urn:ietf:params:oauth:grant-type:device_code";
+
+/// The ways of proof that a token endpoint lists.
+pub struct Methods(Vec<Method>);
+
+impl Methods {
+    pub fn read(metadata: &Value) -> Self {
+        let is_listed = |it: &Method| web::lists(metadata, "token_endpoint_auth_methods_supported", it.name());
+        Self([Method::None, Method::Basic, Method::Post].into_iter().filter(is_listed).collect())
+    }
+
+    fn for_secret(&self) -> Method {
+        let listed = [Method::Basic, Method::Post, Method::None].into_iter().find(|method| self.0.contains(method));
+        listed.unwrap_or(Method::Basic)
+    }
+}
+
+pub fn random_word(host: &mut dyn Host) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(host.random())
+}
+
+impl Client {
+    /// The identity that needs no registration, if there is one.
+    pub fn given(options: &Options, provider: &Provider) -> Option<Self> {
+        let document = options.metadata_url.as_ref().filter(|_| provider.takes_metadata_documents);
+        let id = options.client_id.as_ref().or(document)?;
+        let method = match (&options.key, &options.client_secret) {
+            (Some(_), _) => Method::Assertion,
+            (None, Some(_)) => provider.methods.for_secret(),
+            (None, None) => Method::None,
+        };
+        Some(Self { id: id.clone(), secret: None, method })
+    }
+
+    /// Asks for a client that redirects to `redirect_uri`, or else for one that uses the device grant (RFC 7591).
+    pub fn registration_request(provider: &Provider, redirect_uri: Option<&str>, web: &Web) -> Result<Request, String> {
+        let endpoint = provider.registration_endpoint.as_ref();
+        let endpoint = endpoint.ok_or("the provider does not register clients; give a client id (--oauthClientId)")?;
+        let document = json!({
+            "client_name": "tidegate",
+            "application_type": "native",
+            "redirect_uris": redirect_uri.as_slice(),
+            "response_types": redirect_uri.map(|_| "code").as_slice(),
+            "grant_types": [redirect_uri.map_or(DEVICE_GRANT, |_| "authorization_code"), "refresh_token"],
+            "token_endpoint_auth_method": provider.methods.0.first().unwrap_or(&Method::None).name(),
+        });
+        web.post(endpoint, "application/json", &document.to_string())
+    }
+
+    pub fn registered(answer: &Value, provider: &Provider) -> Result<Self, String> {
+        let id = web::text(answer, "client_id").ok_or("the provider's registration has no client id")?;
+        let secret = web::text(answer, "client_secret");
+        let method = match (secret, web::text(answer, "token_endpoint_auth_method").and_then(Method::parse)) {
+            (None, _) => Method::None,
+            (Some(_), Some(Method::Assertion) | None) => provider.methods.for_secret(),
+            (Some(_), Some(method)) => method,
+        };
+        Ok(Self { id: id.into(), secret: secret.map(str::to_owned), method })
+    }
+
+    /// Posts a form to one of the endpoints of the record's provider, as this client.
+    pub fn post(
+        &self,
+        url: &str,
+        fields: &[(&str, &str)],
+        record: &Record,
+        web: &Web,
+        host: &mut dyn Host,
+    ) -> Result<Request, String> {
+        let options = &web.config.options;
+        let secret = || self.secret.as_ref().or(options.client_secret.as_ref()).ok_or("the client secret is missing");
+        let assertion: String;
+        let (mut form, mut header): (Form, String) = (fields.to_vec(), String::new());
+        match self.method {
+            Method::None => form.push(("client_id", &self.id)),
+            Method::Post => form.extend([("client_id", &*self.id), ("client_secret", secret()?)]),
+            Method::Basic => {
+                let escape = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+                let pair = format!("{}:{}", escape(&self.id), escape(secret()?));
+                header = format!("Authorization: Basic {}\r\n", BASE64_STANDARD.encode(pair));
+            }
+            Method::Assertion => {
+                let (id, now, unique) = (&self.id, host.unix_seconds(), random_word(host));
+                let claims =
+                    json!({"iss": id, "sub": id, "aud": record.issuer, "iat": now, "exp": now + 300, "jti": unique});
+                assertion = assertion::sign(options.key.as_ref().ok_or("the key file is missing")?, &claims)?;
+                form.extend([
+                    ("client_id", &**id),
+                    ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"),
+                    ("client_assertion", &assertion),
+                ]);
+            }
+        }
+        let mut request = web.post(url, "application/x-www-form-urlencoded", &web::encode(&form))?;
+        request.headers.push_str(&header);
+        Ok(request)
+    }
+}
+
+/// Why a provider did not do what it was asked.
+pub enum Rejection {
+    /// It may work later.
+    Outage(String),
+    /// With OAuth's error code. The description is left out, as it may quote a secret.
+    Refusal(String),
+}
+
+impl Rejection {
+    pub fn is(&self, code: &str) -> bool {
+        matches!(self, Self::Refusal(own) if own == code)
+    }
+
+    pub fn describe(&self, what: &str) -> String {
+        match self {
+            Self::Outage(cause) => format!("the provider did not answer {what}: {cause}"),
+            Self::Refusal(code) => format!("the provider refused {what}: {code}"),
+        }
+    }
+}
+
+pub fn read_answer(outcome: Result<Fetched, String>) -> Result<Value, Rejection> {
+    let fetched = outcome.map_err(Rejection::Outage)?;
+    let (status, document) = (fetched.status, web::document(&fetched).unwrap_or_default());
+    let is_code = |code: &&str| code.len() <= 48 && code.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
+    match (status, web::text(&document, "error").filter(is_code)) {
+        (429, Some("slow_down")) => Err(Rejection::Refusal("slow_down".into())),
+        (408 | 429 | 500.., _) => Err(Rejection::Outage(format!("HTTP {status}"))),
+        (_, Some(code @ ("server_error" | "temporarily_unavailable"))) => Err(Rejection::Outage(code.into())),
+        // Some providers refuse with 200.
+        (_, Some(code)) => Err(Rejection::Refusal(code.into())),
+        (200..300, None) => Ok(document),
+        (_, None) => Err(Rejection::Refusal(format!("HTTP {status}"))),
+    }
+}
+
+/// Whether it can go in a header as it is.
+pub fn is_token(text: &str) -> bool {
+    (1..=limits::TOKEN_BYTES).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+impl Tokens {
+    /// `scope` is what was asked for.
+    pub fn issued(answer: &Value, client: Client, scope: &str, now: u64) -> Result<Self, String> {
+        let access = answer["access_token"].as_str().filter(|token| is_token(token));
+        if let Some(kind) = web::text(answer, "token_type").filter(|kind| !kind.eq_ignore_ascii_case("bearer")) {
+            return Err(format!("the provider issued a {} token, not a bearer token", printable(kind)));
+        }
+        let refresh = answer["refresh_token"].as_str().filter(|it| (1..=limits::TOKEN_BYTES).contains(&it.len()));
+        Ok(Self {
+            client,
+            access: access.ok_or("the provider's answer holds no usable access token")?.into(),
+            refresh: refresh.map(str::to_owned),
+            scope: web::join_scopes([web::text(answer, "scope").unwrap_or(scope)]),
+            issued_at: now,
+            expires_at: web::seconds(answer, "expires_in").filter(|&it| it > 0).map(|life| now.saturating_add(life)),
+        })
+    }
+}

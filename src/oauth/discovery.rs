@@ -1,0 +1,183 @@
+//! Finds a server's provider (RFC 9728), and then the provider's endpoints (RFC 8414, OpenID Connect Discovery).
+
+use super::client::Methods;
+use super::web::{self, Web, path_of, printable, url_of};
+use crate::config::remote::{Url, parse_url};
+use crate::fetch::fetched::Fetched;
+use crate::fetch::request::Request;
+use crate::limits;
+use serde_json::{Value, json};
+use std::collections::VecDeque;
+
+/// What a server says of itself.
+#[derive(Clone)]
+pub struct Resource {
+    pub id: String,
+    pub scope: String,
+    issuer: String,
+    /// Revision 2025-03-26 has no such metadata, and makes the server its own provider.
+    pub is_assumed: bool,
+}
+
+pub struct Provider {
+    pub resource: Resource,
+    pub issuer: String,
+    pub token_endpoint: String,
+    pub authorization_endpoint: Option<String>,
+    pub device_endpoint: Option<String>,
+    pub registration_endpoint: Option<String>,
+    pub revocation_endpoint: Option<String>,
+    pub methods: Methods,
+    pub has_pkce: bool,
+    pub has_offline_access: bool,
+    pub takes_metadata_documents: bool,
+    pub names_itself_in_redirects: bool,
+}
+
+pub struct Discovery {
+    /// `None` while that is what is looked for.
+    resource: Option<Resource>,
+    /// The first is being fetched.
+    candidates: VecDeque<String>,
+    redirects: u8,
+    /// A place that was out of order may hold the metadata, so its absence cannot be assumed.
+    outage: Option<String>,
+}
+
+pub enum Progress {
+    Fetch(Request),
+    Found(Box<Provider>),
+}
+
+fn covers(resource: &str, web: &Web) -> bool {
+    let Ok(resource) = parse_url(resource) else { return false };
+    let rest = path_of(&web.remote.target).strip_prefix(path_of(&resource.target));
+    resource.origin == web.remote.origin && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+pub fn is_same_issuer(left: &str, right: &str) -> bool {
+    left.trim_end_matches('/') == right.trim_end_matches('/')
+}
+
+impl Resource {
+    fn read(document: &Value, web: &Web) -> Result<Self, String> {
+        let id = web::text(document, "resource").unwrap_or_default();
+        if !covers(id, web) {
+            return Err(format!("the server's metadata is for another resource, \"{}\"", printable(id)));
+        }
+        let issuer = document["authorization_servers"][0].as_str().ok_or("the server's metadata names no provider")?;
+        let scopes = document["scopes_supported"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        Ok(Self { id: id.into(), scope: web::join_scopes(scopes), issuer: issuer.into(), is_assumed: false })
+    }
+
+    fn assumed(web: &Web) -> Self {
+        let origin = &web.remote.origin;
+        let id = url_of(origin, path_of(&web.remote.target));
+        Self { id, scope: String::new(), issuer: url_of(origin, ""), is_assumed: true }
+    }
+}
+
+impl Provider {
+    fn read(document: &Value, resource: Resource, web: &Web) -> Result<Self, String> {
+        let issuer = web::text(document, "issuer").unwrap_or_default();
+        if !is_same_issuer(issuer, &resource.issuer) {
+            let (asked, named) = (printable(&resource.issuer), printable(issuer));
+            return Err(format!("the metadata of the provider {asked} names another issuer, \"{named}\""));
+        }
+        let endpoint = |name: &str| web::text(document, name).map(|url| web.checked(url)).transpose();
+        Ok(Self {
+            issuer: issuer.into(),
+            token_endpoint: endpoint("token_endpoint")?.ok_or("the provider has no token endpoint")?,
+            authorization_endpoint: endpoint("authorization_endpoint")?,
+            device_endpoint: endpoint("device_authorization_endpoint")?,
+            registration_endpoint: endpoint("registration_endpoint")?,
+            revocation_endpoint: endpoint("revocation_endpoint")?,
+            methods: Methods::read(document),
+            has_pkce: resource.is_assumed || web::lists(document, "code_challenge_methods_supported", "S256"),
+            has_offline_access: web::lists(document, "scopes_supported", "offline_access"),
+            takes_metadata_documents: document["client_id_metadata_document_supported"] == true,
+            names_itself_in_redirects: document["authorization_response_iss_parameter_supported"] == true,
+            resource,
+        })
+    }
+
+    fn assumed(resource: Resource, web: &Web) -> Result<Self, String> {
+        let issuer = &resource.issuer;
+        let document = json!({
+            "issuer": issuer,
+            "authorization_endpoint": format!("{issuer}/authorize"),
+            "token_endpoint": format!("{issuer}/token"),
+            "registration_endpoint": format!("{issuer}/register"),
+        });
+        Self::read(&document, resource, web)
+    }
+}
+
+impl Discovery {
+    /// `named` is the challenge's `resource_metadata`.
+    pub fn start(named: Option<&str>, web: &Web) -> Result<(Self, Request), String> {
+        let mut candidates: Vec<String> = named.map(|url| web.checked(url)).transpose()?.into_iter().collect();
+        for path in [path_of(&web.remote.target), ""] {
+            candidates.push(url_of(&web.remote.origin, &format!("/.well-known/oauth-protected-resource{path}")));
+        }
+        candidates.dedup();
+        let request = web.get(&candidates[0])?;
+        Ok((Self { resource: None, candidates: candidates.into(), redirects: 0, outage: None }, request))
+    }
+
+    fn look_for_provider(&mut self, resource: Resource, web: &Web) -> Result<(), String> {
+        let Url { origin, target, .. } = web.parse(&resource.issuer)?;
+        let path = path_of(&target);
+        let mut targets = vec![
+            format!("/.well-known/oauth-authorization-server{path}"),
+            format!("/.well-known/openid-configuration{path}"),
+            format!("{path}/.well-known/openid-configuration"),
+        ];
+        targets.dedup();
+        self.candidates = targets.iter().map(|target| url_of(&origin, target)).collect();
+        (self.resource, self.outage) = (Some(resource), None);
+        Ok(())
+    }
+
+    pub fn handle_fetched(&mut self, outcome: Result<Fetched, String>, web: &Web) -> Result<Progress, String> {
+        let asked = web.parse(&self.candidates.pop_front().unwrap_or_default())?;
+        let trouble = |cause: &str| format!("{} gave no OAuth metadata: {cause}", asked.origin.host_and_port());
+        let fetched = outcome.map_err(|cause| trouble(&cause))?;
+        let redirects = std::mem::take(&mut self.redirects);
+        match (fetched.status, web::document(&fetched), &self.resource) {
+            (200, Some(document), None) if document.get("resource").is_some() => {
+                self.look_for_provider(Resource::read(&document, web)?, web)?;
+            }
+            (200, Some(document), Some(resource)) if document.get("token_endpoint").is_some() => {
+                return Ok(Progress::Found(Box::new(Provider::read(&document, resource.clone(), web)?)));
+            }
+            (301..=303 | 307 | 308, ..) if redirects < limits::REDIRECTS => {
+                if let Some((origin, target)) = fetched.location.and_then(|it| asked.origin.resolve(&asked.target, &it))
+                {
+                    self.candidates.push_front(url_of(&origin, &target));
+                    self.redirects = redirects + 1;
+                }
+            }
+            (status @ (408 | 429 | 500 | 502..), ..) => self.outage = Some(trouble(&format!("HTTP {status}"))),
+            _ => {}
+        }
+        self.go_on(web)
+    }
+
+    fn go_on(&mut self, web: &Web) -> Result<Progress, String> {
+        if let Some(url) = self.candidates.front() {
+            return web.get(url).map(Progress::Fetch);
+        }
+        if let Some(outage) = self.outage.take() {
+            return Err(outage);
+        }
+        match self.resource.take() {
+            None => {
+                self.look_for_provider(Resource::assumed(web), web)?;
+                self.go_on(web)
+            }
+            Some(resource) if resource.is_assumed => Ok(Progress::Found(Box::new(Provider::assumed(resource, web)?))),
+            Some(resource) => Err(format!("the provider {} publishes no metadata", printable(&resource.issuer))),
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! The token for one server, which all its links share, and the one attempt at a time that replaces it.
+
+use super::attempt::{Attempt, Context, Goal, Next, Outcome};
+use super::record::Tokens;
+use super::redirect::Reception;
+use super::store::Store;
+use super::web::Web;
+use super::{Audience, Host};
+use crate::base::Time;
+use crate::base::budget::{Budget, Charge, Pool};
+use crate::config::oauth::{Errand, Grant, OAuthConfig};
+use crate::config::remote::RemoteConfig;
+use crate::fetch::challenge::Denial;
+use crate::fetch::fetched::Fetched;
+use crate::fetch::request::Request;
+use crate::limits;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+/// How a request may go out now.
+#[derive(Debug, PartialEq)]
+pub enum Access {
+    With(Option<Rc<str>>),
+    /// The token has expired, and is being renewed. `Action::Settled` follows.
+    Wait,
+}
+
+pub enum Action {
+    /// Its outcome goes to `handle_fetched`.
+    Fetch(Request),
+    /// Those who wait may try again, or have failed. `true` says that the user has just logged in.
+    Settled(Result<bool, String>),
+}
+
+/// Times are seconds since 1970.
+struct Held {
+    token: Rc<str>,
+    /// `None` if it does not expire, or cannot be renewed without the user.
+    renew_at: Option<u64>,
+    expires_at: Option<u64>,
+    _charge: Charge,
+}
+
+/// Why the last attempt failed, which stands for a moment so that a flood of calls is not a flood of attempts.
+struct Setback {
+    reason: String,
+    until: Time,
+    was_urgent: bool,
+    was_step_up: bool,
+}
+
+pub struct Login {
+    web: Web,
+    store: Store,
+    audience: Audience,
+    held: Option<Held>,
+    attempt: Option<(Box<Attempt>, Charge)>,
+    /// A refusal that came during a renewal, for the case that this fails.
+    deferred: Option<Denial>,
+    setback: Option<Setback>,
+    next_renewal: Time,
+    actions: VecDeque<Action>,
+}
+
+impl Login {
+    pub fn new(remote: Rc<RemoteConfig>, config: Rc<OAuthConfig>, audience: Audience, budget: &Budget) -> Self {
+        let web = Web { remote, config, budget: budget.clone() };
+        let store =
+            Store::new(web.config.folder.as_deref(), &web.server_url(), web.config.options.client_id.as_deref());
+        let mut login = Self {
+            web,
+            store,
+            audience,
+            held: None,
+            attempt: None,
+            deferred: None,
+            setback: None,
+            next_renewal: Time::ZERO,
+            actions: VecDeque::new(),
+        };
+        let tokens = login.store.load().and_then(|record| record.tokens);
+        login.hold(tokens);
+        login
+    }
+
+    pub fn remote(&self) -> &Rc<RemoteConfig> {
+        &self.web.remote
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub fn due(&self) -> Option<Time> {
+        self.attempt.as_ref()?.0.due()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.attempt.is_some()
+    }
+
+    /// Whether stopping now could lose the only refresh token that is good.
+    pub fn is_spending(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|(attempt, _)| attempt.is_spending())
+    }
+
+    pub fn awaits_redirect(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|(attempt, _)| attempt.awaits_redirect())
+    }
+
+    fn token(&self) -> Option<Rc<str>> {
+        self.held.as_ref().map(|held| held.token.clone())
+    }
+
+    fn hold(&mut self, tokens: Option<Tokens>) {
+        self.held = tokens.map(|tokens| {
+            let is_renewable =
+                tokens.refresh.is_some() || self.web.config.options.grant == Some(Grant::ClientCredentials);
+            let renew_at = tokens.expires_at.filter(|_| is_renewable).map(|expires_at| {
+                let half_life = expires_at.saturating_sub(tokens.issued_at) / 2;
+                expires_at - half_life.min(limits::RENEWAL_MARGIN.as_secs())
+            });
+            let mut charge = self.web.budget.nothing(Pool::Record);
+            charge.set(tokens.access.len());
+            Held { token: tokens.access.into(), renew_at, expires_at: tokens.expires_at, _charge: charge }
+        });
+    }
+
+    /// Renewal waits for a request, so an idle gateway is never woken for it.
+    pub fn access(&mut self, host: &mut dyn Host) -> Access {
+        let Some(Held { renew_at: Some(renew_at), expires_at, .. }) = self.held else {
+            return Access::With(self.token());
+        };
+        let now = host.unix_seconds();
+        if renew_at <= now && self.attempt.is_none() && self.next_renewal <= host.now() {
+            self.start(Goal::Renew, Denial::default(), host);
+        }
+        match &self.attempt {
+            Some((attempt, _)) if attempt.goal == Goal::Renew && expires_at.is_some_and(|it| it <= now) => Access::Wait,
+            Some(_) | None => Access::With(self.token()),
+        }
+    }
+
+    pub fn run(&mut self, errand: Errand, host: &mut dyn Host) {
+        let goal = match errand {
+            Errand::LogIn => Goal::LogIn,
+            Errand::LogOut => Goal::LogOut,
+        };
+        self.start(goal, Denial { is_urgent: true, ..Denial::default() }, host);
+    }
+
+    /// `Action::Settled` follows, now or later.
+    pub fn handle_denial(&mut self, denial: Denial, host: &mut dyn Host) {
+        match &mut self.attempt {
+            Some((attempt, _)) if attempt.goal == Goal::Renew => {
+                if self.deferred.as_ref().is_none_or(|earlier| !earlier.is_urgent) {
+                    self.deferred = Some(denial);
+                }
+            }
+            Some((attempt, _)) => attempt.denial.is_urgent |= denial.is_urgent,
+            None => self.recover(denial, host),
+        }
+    }
+
+    fn recover(&mut self, denial: Denial, host: &mut dyn Host) {
+        if self.held.is_some() && self.token() != denial.token {
+            return self.actions.push_back(Action::Settled(Ok(false)));
+        }
+        // This is how a login or a logout by another process is noticed.
+        let stored = self.store.load().and_then(|record| record.tokens);
+        let is_other =
+            |it: &Tokens| denial.token.as_deref() != Some(&it.access) && !it.has_expired(host.unix_seconds());
+        let is_worth_trying = stored.as_ref().is_some_and(is_other);
+        self.hold(stored);
+        if is_worth_trying {
+            return self.actions.push_back(Action::Settled(Ok(false)));
+        }
+        let applies = |setback: &&Setback| {
+            let is_alike = setback.was_step_up == denial.challenge.lacks_scope;
+            host.now() < setback.until && is_alike && (setback.was_urgent || !denial.is_urgent)
+        };
+        match self.setback.as_ref().filter(applies) {
+            Some(setback) => self.actions.push_back(Action::Settled(Err(setback.reason.clone()))),
+            None => self.start(Goal::Recover, denial, host),
+        }
+    }
+
+    fn start(&mut self, goal: Goal, denial: Denial, host: &mut dyn Host) {
+        let Some(charge) = self.web.budget.record(limits::LOGIN_BYTES) else {
+            self.next_renewal = host.now() + limits::LOGIN_PAUSE;
+            let reason = "the gateway has no memory for a login (--maxMemory)";
+            return self.actions.push_back(Action::Settled(Err(reason.into())));
+        };
+        self.attempt = Some((Box::new(Attempt::new(goal, denial, self.token())), charge));
+        self.advance(host, |attempt, context| Some(attempt.start(context)));
+    }
+
+    pub fn handle_fetched(&mut self, outcome: Result<Fetched, String>, host: &mut dyn Host) {
+        self.advance(host, |attempt, context| Some(attempt.handle_fetched(outcome, context)));
+    }
+
+    pub fn handle_timeout(&mut self, host: &mut dyn Host) {
+        if self.due().is_some_and(|due| due <= host.now()) {
+            self.advance(host, |attempt, context| Some(attempt.handle_timeout(context)));
+        }
+    }
+
+    /// `address` is what the browser asked for, or what the user pasted.
+    pub fn handle_redirect(&mut self, address: &str, host: &mut dyn Host) -> Reception {
+        let mut reception = Reception::Stray;
+        self.advance(host, |attempt, context| {
+            let outcome;
+            (reception, outcome) = attempt.handle_redirect(address, context)?;
+            Some(outcome)
+        });
+        reception
+    }
+
+    fn advance(&mut self, host: &mut dyn Host, step: impl FnOnce(&mut Attempt, &mut Context) -> Option<Outcome>) {
+        let Some((attempt, _)) = &mut self.attempt else { return };
+        let mut context = Context { web: &self.web, store: &mut self.store, host, audience: self.audience };
+        match step(attempt, &mut context) {
+            None | Some(Ok(Next::Wait)) => {}
+            Some(Ok(Next::Fetch(request))) => self.actions.push_back(Action::Fetch(request)),
+            Some(Ok(Next::Done(tokens))) => self.succeed(tokens, host),
+            Some(Err(reason)) => self.fail(reason, host),
+        }
+    }
+
+    fn succeed(&mut self, tokens: Option<Tokens>, host: &dyn Host) {
+        let has_prompted = self.attempt.take().is_some_and(|(attempt, _)| attempt.has_prompted);
+        self.hold(tokens);
+        (self.deferred, self.setback) = (None, None);
+        self.next_renewal = host.now() + limits::RENEWAL_PAUSE;
+        self.actions.push_back(Action::Settled(Ok(has_prompted)));
+    }
+
+    fn fail(&mut self, reason: String, host: &mut dyn Host) {
+        // Dropping the attempt releases its locks.
+        let Some((goal, denial)) = self.attempt.take().map(|(attempt, _)| (attempt.goal, attempt.denial)) else {
+            return;
+        };
+        let until = host.now() + limits::LOGIN_PAUSE;
+        self.next_renewal = until;
+        if goal == Goal::Renew {
+            log::warn!("The token for {} was not renewed: {reason}", self.web.remote.origin.authority());
+            // The server may still take the old token. If it does not, its refusal says where to turn.
+            return match self.deferred.take() {
+                Some(denial) => self.recover(denial, host),
+                None => self.actions.push_back(Action::Settled(Ok(false))),
+            };
+        }
+        let (was_urgent, was_step_up) = (denial.is_urgent, denial.challenge.lacks_scope);
+        self.setback = Some(Setback { reason: reason.clone(), until, was_urgent, was_step_up });
+        self.actions.push_back(Action::Settled(Err(reason)));
+    }
+}

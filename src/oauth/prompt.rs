@@ -1,0 +1,328 @@
+//! The part of an attempt that needs the user: the authorization code grant, and the device grant (RFC 8628).
+
+use super::Audience;
+use super::attempt::{Attempt, Context, Goal, Next, Outcome, Step, Update};
+use super::client::{DEVICE_GRANT, Rejection, random_word};
+use super::discovery::Provider;
+use super::record::{Client, Pending, Proof, Registration, Tokens};
+use super::redirect::{self, Reception};
+use super::store::Right;
+use super::web::{self, printable};
+use crate::config::oauth::{Grant, shell_word};
+use crate::limits;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use ring::digest::{SHA256, digest};
+use serde_json::Value;
+use std::rc::Rc;
+use std::time::Duration;
+
+const NEEDS_USER: &str = "a login is needed";
+
+type Answer = Result<Value, Rejection>;
+
+impl Attempt {
+    fn provider(&self) -> Result<Rc<Provider>, String> {
+        self.provider.clone().ok_or_else(|| NEEDS_USER.into())
+    }
+
+    pub(super) fn prompt(&mut self, context: &mut Context) -> Outcome {
+        let provider = self.provider()?;
+        if context.audience == Audience::Nobody {
+            return Err(format!("{NEEDS_USER}; run: {}", self.login_command(&provider, context)));
+        }
+        if !self.denial.is_urgent {
+            return Err(NEEDS_USER.into());
+        }
+        self.has_prompted = true;
+        self.prompt_lock = context.store.try_lock(Right::Prompt);
+        if self.prompt_lock.is_none() {
+            return self.defer(context);
+        }
+        match self.record.pending.take() {
+            Some(pending) if pending.expires_at <= context.host.unix_seconds() => self.record.registration = None,
+            // Its process has ended, but its tab may still be open. Someone at a terminal wants a new start.
+            Some(pending) if self.goal != Goal::LogIn && can_resume(&pending, context) => {
+                announce(&pending, context);
+                return self.await_user(pending, context);
+            }
+            None if self.deferring_since.is_some() && self.goal != Goal::LogIn => {
+                return Err("the login that another process began has failed".into());
+            }
+            Some(_) | None => {}
+        }
+        self.begin(context)
+    }
+
+    fn login_command(&self, provider: &Provider, context: &Context) -> String {
+        let (config, url) = (&context.web.config, context.web.server_url());
+        let mut command = format!("tidegate {}", config.login_flags);
+        if !config.is_entry {
+            // Callers read this, and a URL that the server does not publish may hold a secret.
+            let is_public = !provider.resource.is_assumed
+                && provider.resource.id.trim_end_matches('/') == url.trim_end_matches('/');
+            command = format!("{command} {}", if is_public { shell_word(&url) } else { "URL".into() });
+        }
+        if self.denial.challenge.lacks_scope || (config.options.scope.is_some() && !config.is_entry) {
+            // Attached, so that no scope can be taken for a flag.
+            command = format!("{command} --oauthScope={}", shell_word(&self.scope(context)));
+        }
+        command
+    }
+
+    /// Another process is waiting for the user, and one tab is enough.
+    fn defer(&mut self, context: &mut Context) -> Outcome {
+        let now = context.host.now();
+        if self.deferring_since.is_none() {
+            let place = self.record.pending.as_ref().map(|pending| format!(" at {}", pending.url));
+            context
+                .host
+                .announce(&format!("Waiting for the login that another process began{}", place.unwrap_or_default()));
+        }
+        if now >= *self.deferring_since.get_or_insert(now) + 2 * limits::LOGIN_TIMEOUT {
+            return Err("the login that another process began has not ended".into());
+        }
+        self.update_lock = None;
+        let (retry_at, give_up_at) = (now + limits::PROMPT_RETRY, now + limits::LOCK_TIMEOUT);
+        self.step = Step::Locking { update: Update::Decide, retry_at, give_up_at };
+        Ok(Next::Wait)
+    }
+
+    fn uses_device(&self, provider: &Provider, context: &Context) -> bool {
+        let is_headless = context.audience == Audience::Terminal { has_screen: false };
+        match context.web.config.options.grant {
+            Some(grant) => grant == Grant::Device,
+            None => is_headless && provider.device_endpoint.is_some() && !self.tried.device,
+        }
+    }
+
+    fn begin(&mut self, context: &mut Context) -> Outcome {
+        let provider = self.provider()?;
+        let port = if self.uses_device(&provider, context) { None } else { Some(self.listen(&provider, context)?) };
+        let registered = self.record.registration.clone().filter(|it| it.port == port).map(|it| it.client);
+        match Client::given(&context.web.config.options, &provider).or(registered) {
+            Some(client) => self.authorize(client, port, context),
+            None => {
+                let request = Client::registration_request(&provider, port.map(redirect::uri).as_deref(), context.web)?;
+                self.fetch(Step::Registering(port), request)
+            }
+        }
+    }
+
+    fn listen(&self, provider: &Provider, context: &mut Context) -> Result<u16, String> {
+        if !provider.has_pkce {
+            return Err("the provider does not list PKCE with S256, without which a login is not safe".into());
+        }
+        let given = context.web.config.options.callback_port;
+        let earlier = self.record.registration.as_ref().and_then(|registration| registration.port);
+        if let (None, Some(port)) = (given, earlier)
+            && context.host.listen(port).is_ok()
+        {
+            return Ok(port);
+        }
+        let port = given.unwrap_or(0);
+        context.host.listen(port).map_err(|error| format!("cannot listen for the browser on port {port}: {error}"))
+    }
+
+    pub(super) fn handle_registration(&mut self, port: Option<u16>, answer: Answer, context: &mut Context) -> Outcome {
+        let client = match answer {
+            Ok(answer) => Client::registered(&answer, &*self.provider()?)?,
+            Err(rejection) if port.is_none() => return self.do_without_device(&rejection, context),
+            Err(rejection) => return Err(rejection.describe("the registration of a client")),
+        };
+        self.record.registration = Some(Registration { client: client.clone(), port });
+        self.authorize(client, port, context)
+    }
+
+    /// A provider may have the device grant, and still keep it from this client.
+    fn do_without_device(&mut self, rejection: &Rejection, context: &mut Context) -> Outcome {
+        if context.web.config.options.grant.is_some() || matches!(rejection, Rejection::Outage(_)) {
+            return Err(rejection.describe("the device grant"));
+        }
+        self.tried.device = true;
+        self.begin(context)
+    }
+
+    fn full_scope(&self, provider: &Provider, context: &Context) -> String {
+        let scope = self.scope(context);
+        // Alone, it would take the place of the provider's default scopes.
+        let offline = if provider.has_offline_access && !scope.is_empty() { "offline_access" } else { "" };
+        web::join_scopes([&*scope, offline])
+    }
+
+    fn authorize(&mut self, client: Client, port: Option<u16>, context: &mut Context) -> Outcome {
+        let provider = self.provider()?;
+        let scope = self.full_scope(&provider, context);
+        let Some(port) = port else {
+            let endpoint = provider.device_endpoint.as_ref().ok_or("the provider has no device grant")?;
+            let form = [("scope", &*scope), ("resource", &self.record.resource)];
+            let request = client.post(endpoint, &form, &self.record, context.web, context.host)?;
+            return self.fetch(Step::StartingDevice(client), request);
+        };
+        let endpoint = provider.authorization_endpoint.as_ref().ok_or("the provider has no authorization endpoint")?;
+        let (state, verifier) = (random_word(context.host), random_word(context.host));
+        let query = web::encode(&[
+            ("response_type", "code"),
+            ("client_id", &client.id),
+            ("redirect_uri", &redirect::uri(port)),
+            ("state", &state),
+            ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes()))),
+            ("code_challenge_method", "S256"),
+            ("resource", &self.record.resource),
+            ("scope", &scope),
+            // OpenID Connect grants offline access only with this.
+            ("prompt", if web::has_scope(&scope, "offline_access") { "consent" } else { "" }),
+        ]);
+        let url = format!("{endpoint}{}{query}", if endpoint.contains('?') { '&' } else { '?' });
+        let expires_at = context.host.unix_seconds() + limits::LOGIN_TIMEOUT.as_secs();
+        self.show(Pending { client, url, scope, expires_at, proof: Proof::Code { port, state, verifier } }, context)
+    }
+
+    pub(super) fn handle_device_start(&mut self, client: Client, answer: Answer, context: &mut Context) -> Outcome {
+        let answer = match answer {
+            Ok(answer) => answer,
+            Err(rejection) if self.may_register_again(&rejection, &client) => return self.begin(context),
+            Err(rejection) => return self.do_without_device(&rejection, context),
+        };
+        let field = |name: &str| web::text(&answer, name).ok_or_else(|| format!("the provider's answer has no {name}"));
+        let url = context.web.checked(field("verification_uri_complete").or_else(|_| field("verification_uri"))?)?;
+        let proof = Proof::Device {
+            device_code: field("device_code")?.into(),
+            user_code: printable(field("user_code")?),
+            interval: web::seconds(&answer, "interval").unwrap_or(5),
+        };
+        let life = web::seconds(&answer, "expires_in").unwrap_or(u64::MAX).min(limits::LOGIN_TIMEOUT.as_secs());
+        let scope = self.full_scope(&*self.provider()?, context);
+        self.show(Pending { client, url, scope, expires_at: context.host.unix_seconds() + life, proof }, context)
+    }
+
+    fn show(&mut self, pending: Pending, context: &mut Context) -> Outcome {
+        self.record.pending = Some(pending.clone());
+        context.store.save(&self.record);
+        if self.goal == Goal::LogIn && context.store.is_in_memory() {
+            return Err("the login could not be stored; set XDG_STATE_HOME to a folder that can be written".into());
+        }
+        announce(&pending, context);
+        if context.audience != (Audience::Terminal { has_screen: false }) {
+            context.host.open_browser(&pending.url);
+        }
+        self.await_user(pending, context)
+    }
+
+    fn await_user(&mut self, pending: Pending, context: &Context) -> Outcome {
+        let left = pending.expires_at.saturating_sub(context.host.unix_seconds());
+        let seconds = match pending.proof {
+            Proof::Code { .. } => left,
+            Proof::Device { interval, .. } => interval.max(1).min(left),
+        };
+        let due = context.host.now() + Duration::from_secs(seconds).min(limits::LOGIN_TIMEOUT);
+        (self.update_lock, self.step) = (None, Step::AwaitingUser { pending, due });
+        Ok(Next::Wait)
+    }
+
+    pub(super) fn look_for_user(&mut self, pending: Pending, context: &mut Context) -> Outcome {
+        let update = match pending.proof {
+            Proof::Device { .. } if context.host.unix_seconds() < pending.expires_at => {
+                Update::Redeem(pending, String::new())
+            }
+            _ => Update::Abandon { reason: "nobody logged in in time".into(), has_timed_out: true },
+        };
+        self.lock(update, context)
+    }
+
+    pub fn awaits_redirect(&self) -> bool {
+        matches!(self.step, Step::AwaitingUser { pending: Pending { proof: Proof::Code { .. }, .. }, .. })
+    }
+
+    /// `None` for a stray, which changes nothing.
+    pub fn handle_redirect(&mut self, address: &str, context: &mut Context) -> Option<(Reception, Outcome)> {
+        let Step::AwaitingUser { pending, .. } = &self.step else { return None };
+        let Proof::Code { state, .. } = &pending.proof else { return None };
+        let (reception, update) = match redirect::read(address, state, self.provider.as_ref()?)? {
+            Ok(code) => (Reception::Accepted, Update::Redeem(pending.clone(), code)),
+            Err(reason) => (Reception::Failed, Update::Abandon { reason, has_timed_out: false }),
+        };
+        Some((reception, self.lock(update, context)))
+    }
+
+    pub(super) fn redeem(&mut self, pending: Pending, code: &str, context: &mut Context) -> Outcome {
+        let request = match &pending.proof {
+            Proof::Code { port, verifier, .. } => {
+                let uri = redirect::uri(*port);
+                let form = [
+                    ("grant_type", "authorization_code"),
+                    ("code", code),
+                    ("code_verifier", verifier),
+                    ("redirect_uri", &uri),
+                ];
+                self.token_request(&pending.client, &form, context)?
+            }
+            Proof::Device { device_code, .. } => self.token_request(
+                &pending.client,
+                &[("grant_type", DEVICE_GRANT), ("device_code", device_code)],
+                context,
+            )?,
+        };
+        self.fetch(Step::Redeeming(pending), request)
+    }
+
+    pub(super) fn handle_redemption(&mut self, mut pending: Pending, answer: Answer, context: &mut Context) -> Outcome {
+        if let (Err(rejection), Proof::Device { interval, .. }) = (&answer, &mut pending.proof) {
+            if rejection.is("slow_down") || matches!(rejection, Rejection::Outage(_)) {
+                *interval = interval.saturating_add(5);
+                return self.await_user(pending, context);
+            }
+            if rejection.is("authorization_pending") {
+                return self.await_user(pending, context);
+            }
+        }
+        self.record.pending = None;
+        match answer {
+            Ok(answer) => match Tokens::issued(&answer, pending.client, &pending.scope, context.host.unix_seconds()) {
+                Ok(tokens) => self.keep(tokens, context),
+                Err(reason) => self.abandon(reason, false, context),
+            },
+            Err(rejection) if self.may_register_again(&rejection, &pending.client) => {
+                context.store.save(&self.record);
+                self.begin(context)
+            }
+            Err(rejection) => self.abandon(rejection.describe("the login"), false, context),
+        }
+    }
+
+    /// Drops a registration that the provider has forgotten.
+    fn may_register_again(&mut self, rejection: &Rejection, client: &Client) -> bool {
+        let is_forgotten =
+            |registration: &mut Registration| rejection.is("invalid_client") && registration.client == *client;
+        self.record.registration.take_if(is_forgotten).is_some()
+            && !std::mem::replace(&mut self.tried.second_registration, true)
+    }
+
+    pub(super) fn abandon(&mut self, reason: String, has_timed_out: bool, context: &mut Context) -> Outcome {
+        self.record.pending = None;
+        // A provider that has forgotten the client says so only in the browser, and never redirects.
+        self.record.registration.take_if(|_| has_timed_out);
+        context.store.save(&self.record);
+        Err(reason)
+    }
+}
+
+fn can_resume(pending: &Pending, context: &mut Context) -> bool {
+    match pending.proof {
+        Proof::Code { port, .. } => context.host.listen(port).is_ok(),
+        Proof::Device { .. } => true,
+    }
+}
+
+fn announce(pending: &Pending, context: &mut Context) {
+    let (server, url) = (context.web.remote.origin.authority(), &pending.url);
+    context.host.announce(&format!("To log in to {server}, open {url}"));
+    match (&pending.proof, context.audience) {
+        (Proof::Device { user_code, .. }, _) => {
+            context.host.announce(&format!("The code for that page is {user_code}"))
+        }
+        (Proof::Code { .. }, Audience::Terminal { .. }) => context
+            .host
+            .announce("A browser on another machine ends at a page that does not load. Paste that page's address here"),
+        (Proof::Code { .. }, Audience::Nobody | Audience::Desktop) => {}
+    }
+}

@@ -1,0 +1,33 @@
+//! Stands in for logins.rs in a build without the `oauth` feature, where no remote has a login.
+
+use super::Reactor;
+use super::os::Os;
+use crate::fetch::challenge::Denial;
+use crate::fetch::fetched::Fetched;
+use crate::hub::ports::LinkId;
+
+#[derive(Clone, Copy)]
+pub enum LoginId {}
+
+#[derive(Default)]
+pub(super) struct Logins {}
+
+impl Logins {
+    pub fn is_spending(&self) -> bool {
+        false
+    }
+}
+
+impl<O: Os> Reactor<O> {
+    pub(super) fn supply_token(&mut self, _: LinkId) -> bool {
+        true
+    }
+
+    pub(super) fn handle_denial(&mut self, _: LinkId, _: Denial) {}
+
+    pub(super) fn handle_login_fetched(&mut self, id: LoginId, _: Result<Fetched, String>) {
+        match id {}
+    }
+
+    pub(super) fn serve_logins(&mut self) {}
+}

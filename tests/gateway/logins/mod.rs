@@ -1,0 +1,10 @@
+//! Logging in to a remote with OAuth.
+
+mod site;
+mod user;
+
+mod browser;
+mod commands;
+mod distrust;
+mod renewal;
+mod store;
