@@ -2,7 +2,8 @@
 //! user are in prompt.rs.
 
 use super::client::{Rejection, read_answer};
-use super::discovery::{Discovery, Progress, Provider, is_same_issuer};
+use super::discovery::{Discovery, Progress, Provider};
+use super::metadata::is_same_issuer;
 use super::record::{Client, Pending, Record, Tokens};
 use super::store::{Lock, Right, Store};
 use super::web::{Web, has_scope, join_scopes, printable};

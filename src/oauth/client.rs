@@ -3,7 +3,7 @@
 use super::discovery::Provider;
 use super::record::{Client, Method, Record, Tokens};
 use super::web::{self, Form, Web, printable};
-use super::{Host, assertion};
+use super::{Host, assertion, metadata};
 use crate::config::oauth::Options;
 use crate::fetch::fetched::Fetched;
 use crate::fetch::request::Request;
@@ -133,7 +133,7 @@ impl Rejection {
 
 pub fn read_answer(outcome: Result<Fetched, String>) -> Result<Value, Rejection> {
     let fetched = outcome.map_err(Rejection::Outage)?;
-    let (status, document) = (fetched.status, web::document(&fetched).unwrap_or_default());
+    let (status, document) = (fetched.status, metadata::document(&fetched).unwrap_or_default());
     let is_code = |code: &&str| code.len() <= 48 && code.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
     match (status, web::text(&document, "error").filter(is_code)) {
         (429, Some("slow_down")) => Err(Rejection::Refusal("slow_down".into())),
@@ -167,5 +167,34 @@ impl Tokens {
             issued_at: now,
             expires_at: web::seconds(answer, "expires_in").filter(|&it| it > 0).map(|life| now.saturating_add(life)),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_is_told_from_a_refusal_and_no_description_is_repeated() {
+        for (status, body, expected) in [
+            (400, r#"{"error":"invalid_grant","error_description":"secret"}"#, "refused it: invalid_grant"),
+            (200, r#"{"error":"bad_code"}"#, "refused it: bad_code"),
+            (400, r#"{"error":"token secret-1 is bad"}"#, "refused it: HTTP 400"),
+            (400, r#"{"error":"temporarily_unavailable"}"#, "did not answer it: temporarily_unavailable"),
+            (503, r#"{"error":"invalid_grant"}"#, "did not answer it: HTTP 503"),
+        ] {
+            let rejection = read_answer(Ok(Fetched { status, body: body.into(), ..Fetched::default() })).unwrap_err();
+            assert_eq!(rejection.describe("it"), format!("the provider {expected}"));
+        }
+    }
+
+    #[test]
+    fn only_a_bearer_token_that_fits_in_a_header_is_taken() {
+        let client = Client { id: "me".into(), secret: None, method: Method::None };
+        let issue = |answer: Value| Tokens::issued(&answer, client.clone(), "read", 100);
+        let tokens = issue(json!({"access_token": "a", "token_type": "bearer", "expires_in": "60"})).unwrap();
+        assert_eq!((tokens.expires_at, &*tokens.scope), (Some(160), "read"));
+        assert!(issue(json!({"access_token": "a\r\nX: y"})).is_err());
+        assert!(issue(json!({"access_token": "a", "token_type": "DPoP"})).is_err());
     }
 }

@@ -1,8 +1,9 @@
 //! Finds a server's provider (RFC 9728), and then the provider's endpoints (RFC 8414, OpenID Connect Discovery).
 
 use super::client::Methods;
-use super::web::{self, Web, path_of, printable, url_of};
-use crate::config::remote::{Url, parse_url};
+use super::metadata::{self, is_same_issuer, path_of, url_of};
+use super::web::{self, Web, printable};
+use crate::config::remote::parse_url;
 use crate::fetch::fetched::Fetched;
 use crate::fetch::request::Request;
 use crate::limits;
@@ -53,10 +54,6 @@ fn covers(resource: &str, web: &Web) -> bool {
     let Ok(resource) = parse_url(resource) else { return false };
     let rest = path_of(&web.remote.target).strip_prefix(path_of(&resource.target));
     resource.origin == web.remote.origin && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
-pub fn is_same_issuer(left: &str, right: &str) -> bool {
-    left.trim_end_matches('/') == right.trim_end_matches('/')
 }
 
 impl Resource {
@@ -126,15 +123,7 @@ impl Discovery {
     }
 
     fn look_for_provider(&mut self, resource: Resource, web: &Web) -> Result<(), String> {
-        let Url { origin, target, .. } = web.parse(&resource.issuer)?;
-        let path = path_of(&target);
-        let mut targets = vec![
-            format!("/.well-known/oauth-authorization-server{path}"),
-            format!("/.well-known/openid-configuration{path}"),
-            format!("{path}/.well-known/openid-configuration"),
-        ];
-        targets.dedup();
-        self.candidates = targets.iter().map(|target| url_of(&origin, target)).collect();
+        self.candidates = metadata::provider_urls(&web.parse(&resource.issuer)?).into();
         (self.resource, self.outage) = (Some(resource), None);
         Ok(())
     }
@@ -144,7 +133,7 @@ impl Discovery {
         let trouble = |cause: &str| format!("{} gave no OAuth metadata: {cause}", asked.origin.host_and_port());
         let fetched = outcome.map_err(|cause| trouble(&cause))?;
         let redirects = std::mem::take(&mut self.redirects);
-        match (fetched.status, web::document(&fetched), &self.resource) {
+        match (fetched.status, metadata::document(&fetched), &self.resource) {
             (200, Some(document), None) if document.get("resource").is_some() => {
                 self.look_for_provider(Resource::read(&document, web)?, web)?;
             }

@@ -6,6 +6,7 @@ mod attempt;
 mod client;
 mod discovery;
 mod login;
+pub mod metadata;
 mod prompt;
 mod record;
 pub mod redirect;

@@ -1,15 +1,14 @@
 //! The requests of a login, and the checks on every URL and text that a server or a provider supplies.
 
+use super::metadata::{self, is_secure, url_of};
 use crate::base::budget::{Budget, Pool};
 use crate::base::message::Message;
 use crate::base::text::clip;
 use crate::config::oauth::OAuthConfig;
-use crate::config::remote::{Origin, RemoteConfig, Transport, Url, parse_url};
-use crate::fetch::fetched::Fetched;
+use crate::config::remote::{RemoteConfig, Transport, Url, parse_url};
 use crate::fetch::request::Request;
 use crate::limits;
 use serde_json::Value;
-use std::net::IpAddr;
 use std::rc::Rc;
 
 pub type Form<'a> = Vec<(&'a str, &'a str)>;
@@ -21,19 +20,6 @@ pub struct Web {
     pub budget: Budget,
 }
 
-fn is_loopback(origin: &Origin) -> bool {
-    origin.host == "localhost" || origin.host.parse::<IpAddr>().is_ok_and(|it| it.to_canonical().is_loopback())
-}
-
-pub fn url_of(origin: &Origin, target: &str) -> String {
-    format!("{}://{}{target}", if origin.is_tls { "https" } else { "http" }, origin.authority())
-}
-
-/// Without the query, and without a slash at the end.
-pub fn path_of(target: &str) -> &str {
-    target.split('?').next().unwrap_or_default().trim_end_matches('/')
-}
-
 /// Leaves out the fields that are empty.
 pub fn encode(form: &[(&str, &str)]) -> String {
     let fields = form.iter().filter(|(_, value)| !value.is_empty());
@@ -43,11 +29,6 @@ pub fn encode(form: &[(&str, &str)]) -> String {
 /// A stranger's text, made fit for a log or a terminal.
 pub fn printable(text: &str) -> String {
     clip(text, 200).replace(|c: char| !c.is_ascii_graphic(), " ")
-}
-
-/// The body, if it is a JSON object.
-pub fn document(fetched: &Fetched) -> Option<Value> {
-    serde_json::from_slice(&fetched.body).ok().filter(Value::is_object)
 }
 
 /// A member that is a string, neither empty nor too long.
@@ -89,7 +70,7 @@ impl Web {
     }
 
     pub fn check_server(&self) -> Result<(), String> {
-        match self.remote.origin.is_tls || is_loopback(&self.remote.origin) {
+        match is_secure(&self.remote.origin) {
             true => Ok(()),
             false => Err("OAuth needs an https URL, except on loopback".into()),
         }
@@ -104,7 +85,7 @@ impl Web {
         if parsed.origin.is_local() && !self.remote.origin.is_local() {
             return Err(refuse("is on this machine, and the server is not"));
         }
-        if !parsed.origin.is_tls && !is_loopback(&parsed.origin) {
+        if !is_secure(&parsed.origin) {
             return Err(refuse("is not https"));
         }
         Ok(parsed)
@@ -116,18 +97,7 @@ impl Web {
     }
 
     pub fn get(&self, url: &str) -> Result<Request, String> {
-        let Url { origin, target, .. } = self.parse(url)?;
-        Ok(Request {
-            route: self.config.proxies.route(origin)?,
-            method: "GET",
-            target,
-            headers: "Accept: application/json\r\n".into(),
-            body: None,
-            is_repeatable: true,
-            expects_events: false,
-            timeout: Some(limits::RESPONSE_TIMEOUT),
-            max_body: Some(limits::SMALL_BODY_BYTES),
-        })
+        metadata::request(self.parse(url)?, &self.config.proxies)
     }
 
     /// The connection is not kept, as the next request is far off and must not meet one that is just closing.
@@ -150,5 +120,37 @@ impl Web {
         request.headers = request.headers.replacen("application/json", "application/json, text/event-stream", 1);
         request.headers.push_str(&self.remote.read_credentials()?.lines);
         Ok(request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::cli::Settings;
+    use crate::config::oauth::Options;
+
+    #[test]
+    fn scopes_are_joined_once_each_and_within_the_limit() {
+        assert_eq!(join_scopes(["a  b", "b \"c\" é d"]), "a b d");
+        let many: String = (0..5000).map(|number| format!("s{number} ")).collect();
+        assert!(join_scopes([&*many]).len() <= limits::LOGIN_FIELD_BYTES + 1);
+    }
+
+    #[test]
+    fn a_strangers_text_cannot_steer_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\nb"), "a [2J b");
+    }
+
+    #[test]
+    fn a_server_elsewhere_cannot_point_to_this_machine() {
+        let settings = Settings::default();
+        let remote = RemoteConfig::new("https://a.test/mcp", Transport::Sse, Vec::new(), None, &settings).unwrap();
+        let config = OAuthConfig::new(Options::default(), None, &settings);
+        let web =
+            Web { remote: remote.into(), config: config.into(), budget: Budget::new(limits::MIN_MEMORY, limits::MIB) };
+        assert_eq!(web.checked("https://b.test/x y").unwrap(), "https://b.test/x%20y");
+        for url in ["http://127.0.0.1/", "https://localhost/", "https://[::ffff:127.0.0.1]/", "https://0.0.0.0/"] {
+            assert!(web.checked(url).unwrap_err().contains("on this machine"), "{url}");
+        }
     }
 }

@@ -69,11 +69,9 @@ impl Remote {
         while let Some(position) = self.queue.iter().position(|job| job.denied_with.is_some()) {
             let Some(mut job) = self.queue.remove(position) else { break };
             let status = job.denied_with.take().unwrap_or_default();
-            let hint = if reason.contains("--") {
-                ""
-            } else {
-                " (without OAuth, check --oauth2Bearer, --header or --headerFile)"
-            };
+            // The server may want a fixed token instead, unless it has had a login or the reason names a flag.
+            let needs_hint = job.token.is_none() && !reason.contains("--");
+            let hint = if needs_hint { " (without OAuth, check --oauth2Bearer, --header or --headerFile)" } else { "" };
             let failure = self.failure(Some(status), &format!("HTTP {status}, and {reason}{hint}"));
             news.extend(self.give_up_or_resume(job, &Response::refusal(status), failure, context));
         }
