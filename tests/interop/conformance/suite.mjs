@@ -17,10 +17,14 @@ export async function runSuite(scope, args) {
   const argv = [process.execPath, mcpPackage('conformance/dist/index.js'), ...args, '--output-dir', results];
   const { status } = await runToEnd(scope, 'the suite', argv);
 
+  function directoryOf(scenario) {
+    const pattern = new RegExp(`^(server-)?${scenario}-\\d{4}-[^/]*$`);
+    return readdirSync(results, { recursive: true }).find((name) => pattern.test(name));
+  }
+
   /** What the scenario's checks with that status said. */
   function messages(scenario, wanted) {
-    const directory = readdirSync(results).find((name) => new RegExp(`^(server-)?${scenario}-\\d{4}-`).test(name));
-    const file = join(results, directory ?? scenario, 'checks.json');
+    const file = join(results, directoryOf(scenario) ?? scenario, 'checks.json');
     assert(existsSync(file), `${scenario} wrote no result`);
     const checks = JSON.parse(readFileSync(file, 'utf8'));
     assert(checks.length > 0, `${scenario} checked nothing`);
@@ -31,6 +35,7 @@ export async function runSuite(scope, args) {
 
   return {
     status,
+    has: (scenario) => directoryOf(scenario) !== undefined,
     failures: (scenario) => messages(scenario, 'FAILURE'),
     warnings: (scenario) => messages(scenario, 'WARNING'),
     successes: (scenario) => messages(scenario, 'SUCCESS'),

@@ -1,0 +1,14 @@
+import { execFileSync } from 'node:child_process';
+import { chromium } from 'playwright-core';
+import { environment } from './process.mjs';
+
+/** A browser that can reach only 127.0.0.1. */
+export async function launchChromium(scope) {
+  const browser = await chromium.launch({
+    executablePath: execFileSync('sh', ['-c', 'command -v chromium'], { encoding: 'utf8' }).trim(),
+    args: ['--disable-gpu', '--disable-quic', '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'],
+    env: environment,
+  });
+  scope.defer(() => browser.close());
+  return browser;
+}
