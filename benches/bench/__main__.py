@@ -8,7 +8,7 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 
-from bench import calls, footprint, scale, sizes, spares, timeline
+from bench import calls, footprint, login, scale, sizes, spares, timeline
 from bench.run import Run
 from harness import contenders, markdown, paths, sandbox
 from harness.options import add_choice_list
@@ -28,6 +28,7 @@ TIDEGATE_ALONE = {
     "connections": scale.connections,
     "message-size": sizes.message_size,
     "bridge": footprint.bridge,
+    "login": login.login,
     "config": footprint.config,
 }
 SECTIONS = SIDE_BY_SIDE | TIDEGATE_ALONE
@@ -80,7 +81,7 @@ def main() -> int:
         with run.attempt(name):
             SECTIONS[name](run)
     _print_outcome(run)
-    peers = {peer.name for peer in (*contenders.PEERS, contenders.SUPERGATEWAY_3)}
+    peers = {peer.name for peer in (*contenders.PEERS, contenders.SUPERGATEWAY_3)} | {login.MCP_REMOTE}
     return int(any(name not in peers for name, _ in run.failures))
 
 
