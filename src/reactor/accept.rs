@@ -2,6 +2,7 @@
 
 use super::conns::Conn;
 use super::os::{Os, Role, Token};
+use super::tls::Tls;
 use super::{Alarm, Peer, Reactor};
 use crate::base::Time;
 use crate::base::arena::Key;
@@ -24,6 +25,7 @@ pub(super) struct Listener {
     pub is_ready: bool,
     pub is_paused: bool,
     max_connections: usize,
+    /// The room that a new connection needs in order to work.
     conn_bytes: usize,
     pub evictions: u64,
     trimmed_at: Time,
@@ -34,11 +36,11 @@ impl Listener {
     pub fn new(config: &Config, budget: &Budget, file_limit: usize) -> Self {
         let for_children = config.limits.children.saturating_mul(CHILD_DESCRIPTORS).min(file_limit / 2);
         let by_files = file_limit.saturating_sub(for_children + SPARE_DESCRIPTORS).max(1);
-        let (share, conn_bytes) = match config.http.tls {
-            Some(_) => (Share::TLS_CONNECTIONS, Conn::BYTES + limits::TLS_BYTES),
-            None => (Share::CONNECTIONS, Conn::BYTES),
+        let (share, idle_bytes, conn_bytes) = match config.http.tls {
+            Some(_) => (Share::TLS_CONNECTIONS, Conn::BYTES + Tls::IDLE_BYTES, Conn::BYTES + limits::TLS_BYTES),
+            None => (Share::CONNECTIONS, Conn::BYTES, Conn::BYTES),
         };
-        let by_memory = budget.share(share) / conn_bytes;
+        let by_memory = budget.share(share) / idle_bytes;
         let max_connections = config.limits.connections.unwrap_or(by_files).min(by_memory);
         Self {
             is_ready: false,
@@ -103,18 +105,22 @@ impl<O: Os> Reactor<O> {
 
     /// Idle connections are the cheapest records to lose, so they go well before a session has to.
     pub(super) fn trim_idle_conns(&mut self) {
-        let is_crowded = |reactor: &Self| {
-            !reactor.budget.fits(0, Share::UNCROWDED)
-                && reactor.conns.len() * reactor.listener.conn_bytes > reactor.budget.share(Share::TRIMMED_CONNECTIONS)
-        };
+        let is_crowded = |reactor: &Self| !reactor.budget.fits(0, Share::UNCROWDED);
         if is_crowded(self) && self.listener.trimmed_at + limits::TRIM_INTERVAL <= self.hub.now {
             self.listener.trimmed_at = self.hub.now;
             for _ in 0..limits::ACCEPTS_A_TURN {
-                if !is_crowded(self) || !self.evict_idle_conn() {
+                let has_excess = is_crowded(self) && self.conns_bytes() > self.budget.share(Share::TRIMMED_CONNECTIONS);
+                if !has_excess || !self.evict_idle_conn() {
                     break;
                 }
             }
         }
+    }
+
+    fn conns_bytes(&self) -> usize {
+        // Either every connection has TLS, or none has.
+        let tls = self.conns.iter().map_while(|(_, conn)| conn.duplex.tls.as_ref());
+        self.conns.len() * Conn::BYTES + tls.map(|tls| tls.charged_bytes()).sum::<usize>()
     }
 
     fn pause_accepting(&mut self) {

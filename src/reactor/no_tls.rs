@@ -29,6 +29,12 @@ impl TlsSettings {
 pub enum Tls {}
 
 impl Tls {
+    pub const IDLE_BYTES: usize = 0;
+
+    pub fn charged_bytes(&self) -> usize {
+        match *self {}
+    }
+
     pub fn is_handshaking(&self) -> bool {
         match *self {}
     }

@@ -1,17 +1,20 @@
-//! TLS over a non-blocking handle, for the listener and towards remotes.
+//! Certificates and keys, and the TLS connections made from them, for the listener and towards remotes.
 
-use super::os::{Handle, Os};
-use crate::base::budget::{Budget, Charge, Pool};
-use crate::base::outbox::Outbox;
+mod records;
+
+pub use records::Tls;
+
+use crate::base::budget::{Budget, Pool};
 use crate::config::model::Config;
 use crate::config::read_text;
 use crate::limits;
+use records::Side;
+use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{
-    CertificateError, ClientConfig, ClientConnection, Connection, RootCertStore, ServerConfig, ServerConnection,
-};
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use rustls::server::UnbufferedServerConnection;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -69,8 +72,8 @@ impl TlsSettings {
         // The listener has seen to it that there is room.
         let mut charge = budget.nothing(Pool::Record);
         let config = self.server.clone()?;
-        charge.set(limits::TLS_BYTES);
-        Some(Tls::new(ServerConnection::new(config).map(Connection::from), charge))
+        charge.set(Tls::IDLE_BYTES);
+        Some(Tls::new(UnbufferedServerConnection::new(config).map(Side::Server), charge, budget))
     }
 
     pub fn connect(&mut self, host: &str, budget: &Budget) -> io::Result<Box<Tls>> {
@@ -82,98 +85,6 @@ impl TlsSettings {
             Some(config) => config,
             None => self.client.insert(client_config(&self.ca_files).map_err(io::Error::other)?),
         };
-        Tls::new(ClientConnection::new(config.clone(), name).map(Connection::from), charge)
-    }
-}
-
-pub struct Tls {
-    connection: Connection,
-    _charge: Charge,
-}
-
-struct Wire<'a, O>(&'a mut O, Handle);
-
-impl<O: Os> Read for Wire<'_, O> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(self.1, buffer)
-    }
-}
-
-impl<O: Os> Write for Wire<'_, O> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_vectored(&[IoSlice::new(bytes)])
-    }
-
-    fn write_vectored(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
-        self.0.write(self.1, slices)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-fn describe(error: &rustls::Error) -> String {
-    use CertificateError::{Expired, ExpiredContext, NotValidForName, NotValidForNameContext, UnknownIssuer};
-    match error {
-        rustls::Error::InvalidCertificate(UnknownIssuer) => {
-            "its certificate has an unknown issuer; trust its CA with --caFile".into()
-        }
-        rustls::Error::InvalidCertificate(Expired | ExpiredContext { .. }) => "its certificate has expired".into(),
-        rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
-            "its certificate is not valid for this host name".into()
-        }
-        rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType) => {
-            "it does not speak TLS; try http://".into()
-        }
-        other if other.to_string().contains("CaUsedAsEndEntity") => {
-            "its certificate is a CA's; make one with basicConstraints=CA:FALSE".into()
-        }
-        other => format!("TLS: {other}"),
-    }
-}
-
-impl Tls {
-    fn new(connection: Result<Connection, rustls::Error>, charge: Charge) -> io::Result<Box<Self>> {
-        let mut connection = connection.map_err(io::Error::other)?;
-        connection.set_buffer_limit(Some(16 * limits::KIB));
-        Ok(Box::new(Self { connection, _charge: charge }))
-    }
-
-    pub fn is_handshaking(&self) -> bool {
-        self.connection.is_handshaking()
-    }
-
-    pub fn wants_write(&self) -> bool {
-        self.connection.wants_write()
-    }
-
-    pub fn say_goodbye(&mut self) {
-        self.connection.send_close_notify();
-    }
-
-    pub fn read(&mut self, os: &mut impl Os, handle: Handle, buffer: &mut [u8]) -> io::Result<usize> {
-        // Records without data could otherwise keep this loop, and the gateway, to themselves.
-        for _ in 0..256 {
-            match self.connection.reader().read(buffer) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                // Many peers just close. HTTP's own framing shows whether a message was cut.
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
-                outcome => return outcome,
-            }
-            self.connection.read_tls(&mut Wire(os, handle))?;
-            if let Err(error) = self.connection.process_new_packets() {
-                self.connection.write_tls(&mut Wire(os, handle)).ok();
-                return Err(io::Error::other(describe(&error)));
-            }
-        }
-        Err(io::Error::other("TLS: too many records without data"))
-    }
-
-    pub fn write(&mut self, os: &mut impl Os, handle: Handle, outbox: &mut Outbox) -> io::Result<usize> {
-        if !self.connection.wants_write() && !self.connection.is_handshaking() && !outbox.is_empty() {
-            outbox.write_with(|slices| self.connection.writer().write_vectored(slices))?;
-        }
-        self.connection.write_tls(&mut Wire(os, handle))
+        Tls::new(UnbufferedClientConnection::new(config.clone(), name).map(Side::Client), charge, budget)
     }
 }
