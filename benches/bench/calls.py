@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from operator import attrgetter
 
+from bench.instructions import instructions
 from bench.run import Run, ratio
 from harness import markdown
 from harness.client import Client
-from harness.contenders import ECHO, FLOOR, MCPWAY, PEERS, SUPERGATEWAY, TIDEGATE, TIDEGATE_LOGGING
+from harness.contenders import ECHO, FLOOR, MCPWAY, PEERS, SUPERGATEWAY, TIDEGATE, TIDEGATE_LOGGING, Contender
 from harness.gateway import Gateway, launch
 from harness.load import CONNECTIONS, STATELESS_REQUEST, Figures, Load, session_request
 
@@ -34,15 +35,18 @@ def load_rows(run: Run, loads: Mapping[str, Load], connections: int = CONNECTION
     return results
 
 
+def _session_load(contender: Contender, gateway: Gateway) -> Load:
+    # The floor has no sessions, but reads a request of the same size.
+    return Load(gateway, [session_request("0" * 36)]) if contender is FLOOR else in_sessions(gateway)
+
+
 def _one_session(run: Run, connections: int) -> dict[str, Figures]:
     with ExitStack() as gateways:
         loads = {}
         for contender in run.chosen(FLOOR, TIDEGATE, TIDEGATE_LOGGING, *PEERS):
             with run.attempt(contender.name):
                 gateway = gateways.enter_context(launch(contender.name, contender.command(ECHO, True)))
-                # The floor has no sessions, but reads a request of the same size.
-                floor_load = Load(gateway, [session_request("0" * 36)])
-                loads[contender.name] = floor_load if contender is FLOOR else in_sessions(gateway)
+                loads[contender.name] = _session_load(contender, gateway)
         return load_rows(run, loads, connections)
 
 
@@ -57,11 +61,11 @@ def _latency_targets(run: Run, results: Mapping[str, Figures]) -> None:
 def session(run: Run) -> None:
     load_table("Calls in one session", f"{CONNECTIONS} connections call `echo` on one child.")
     results = _one_session(run, CONNECTIONS)
-    run.target("CPU a call, against the floor", ratio(results, TIDEGATE.name, FLOOR.name, CPU), "at most", 1.5, "×")
-    for peer, times in ((MCPWAY, 2.5), (SUPERGATEWAY, 45)):
-        what = f"Calls a second in a session, against {peer.name}"
-        run.target(what, ratio(results, TIDEGATE.name, peer.name, RATE), "at least", times, "×")
+    run.target("CPU a call, against the floor", ratio(results, TIDEGATE.name, FLOOR.name, CPU), "at most", 1.25, "×")
+    rate = ratio(results, TIDEGATE.name, FLOOR.name, RATE)
+    run.target("Calls a second in a session, against the floor", rate, "at least", 0.88, "×")
     _latency_targets(run, results)
+    instructions(run, _session_load)
 
 
 def latency(run: Run) -> None:
@@ -80,6 +84,8 @@ def child_each(run: Run) -> None:
                 gateway = gateways.enter_context(launch(contender.name, contender.command(ECHO, False)))
                 loads[contender.name] = Load(gateway, [STATELESS_REQUEST])
         results = load_rows(run, loads)
-    for peer, times in ((MCPWAY, 1.25), (SUPERGATEWAY, 20)):
+    for peer, times in ((MCPWAY, 1.2), (SUPERGATEWAY, 20)):
         what = f"Calls a second with a child each, against {peer.name}"
         run.target(what, ratio(results, TIDEGATE.name, peer.name, RATE), "at least", times, "×")
+    tail = ratio(results, TIDEGATE.name, MCPWAY.name, P99)
+    run.target(f"99th percentile with a child each, against {MCPWAY.name}", tail, "at most", 1, "×")

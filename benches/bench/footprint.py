@@ -1,9 +1,11 @@
 """What a gateway costs while it does nothing."""
 
 import json
+import ssl
 import subprocess
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
+from http.client import HTTPSConnection
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -15,13 +17,14 @@ from harness.contenders import ECHO, FLOOR, PEERS, PORT, TIDEGATE, Contender, ti
 from harness.errors import GatewayError
 from harness.gateway import HOST, launch
 from harness.stdio import stdio_session
-from harness.units import MIB
+from harness.units import KIB, MIB
 
 STARTS = 3
 CALLS = 100
 SETTLE_SECONDS = 1
 QUIET_SECONDS = 3
 CONFIGURED_SERVERS = 20
+TLS_CONNECTIONS = 1000
 
 
 def _start_milliseconds(contender: Contender) -> float:
@@ -94,6 +97,23 @@ def _certify(folder: Path, name: str, *options: str) -> tuple[str, str]:
     return certificate, key
 
 
+def _idle_tls_kib(authority: str, certificate: str, key: str) -> float:
+    """How much each idle connection adds to the resident size, once the first has brought in the code."""
+    trust = ssl.create_default_context(cafile=authority)
+    command = tidegate("--tlsCert", certificate, "--tlsKey", key, "--healthEndpoint", "/health")
+    with launch("idle TLS", command) as gateway, ExitStack() as clients:
+        resident = []
+        for count in (1, TLS_CONNECTIONS):
+            for _ in range(count):
+                client = clients.enter_context(closing(HTTPSConnection(HOST, gateway.port, timeout=10, context=trust)))
+                client.request("GET", "/health")
+                client.getresponse().read()
+            resident.append(procfs.resident_bytes(gateway.pid))
+        if procfs.connections_to(gateway.port) <= TLS_CONNECTIONS:
+            raise GatewayError("the gateway did not keep every TLS connection open")
+    return (resident[1] - resident[0]) / TLS_CONNECTIONS / KIB
+
+
 def bridge(run: Run) -> None:
     method = f"tidegate from stdio to a second tidegate over TLS, after {CALLS} calls."
     markdown.table("The bridge", method, "TLS connections open", "Resident (MiB)")
@@ -107,7 +127,10 @@ def bridge(run: Run) -> None:
                 for call in range(CALLS):
                     client.call("echo", {"message": str(call)}, str(call))
                 resident, connections = procfs.resident_bytes(client.pid) / MIB, procfs.connections_to(remote.port)
+        each = _idle_tls_kib(authority, certificate, key)
     if connections == 0:
         raise GatewayError("the bridge kept no connection open")
     markdown.row(connections, resident)
     run.target("Resident as a bridge with TLS open", resident, "at most", 3, " MiB")
+    print(f"\nEach of {TLS_CONNECTIONS:,} idle TLS connections to a listener adds {markdown.number(each)} KiB.")
+    run.target("Resident for an idle TLS connection", each, "at most", 8, " KiB")

@@ -3,7 +3,8 @@
 import select
 from contextlib import ExitStack, closing
 
-from bench.calls import CPU, MEDIAN, in_sessions, load_rows, load_table
+from bench.calls import CPU, MEDIAN, P99, in_sessions, load_rows, load_table
+from bench.neighbours import neighbours
 from bench.run import Run, ratio
 from harness import markdown, procfs
 from harness.client import Client
@@ -28,6 +29,8 @@ def sessions(run: Run) -> None:
         }
         results = load_rows(run, loads)
     run.target(f"CPU a call with {many}, against {few}", ratio(results, many, few, CPU), "at most", SAME, "×")
+    run.target(f"99th percentile with {many}, against {few}", ratio(results, many, few, P99), "at most", 2, "×")
+    neighbours(run)
 
 
 def translation(run: Run) -> None:

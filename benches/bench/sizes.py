@@ -33,7 +33,7 @@ def large_reply(run: Run) -> None:
             results[contender.name] = _reply_milliseconds(client, 8 * MIB)
             markdown.row(contender.name, results[contender.name])
     what = "An 8 MiB reply, against reading it from the child"
-    run.target(what, ratio(results, TIDEGATE.name, DIRECT, float), "at most", 2, "×")
+    run.target(what, ratio(results, TIDEGATE.name, DIRECT, float), "at most", 1.25, "×")
 
 
 def message_size(run: Run) -> None:
