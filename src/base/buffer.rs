@@ -32,21 +32,38 @@ impl Buffer {
             return;
         }
         if capacity <= LARGEST_SHELVED {
-            let mut larger = self.charge.budget.unshelve(capacity);
-            self.charge.set(larger.capacity());
-            larger.extend_from_slice(&self.bytes);
-            self.charge.budget.shelve(mem::replace(&mut self.bytes, larger));
+            let mut other = self.charge.budget.unshelve(capacity);
+            self.charge.set(other.capacity());
+            mem::swap(&mut self.bytes, &mut other);
+            if other.capacity() > 0 {
+                self.bytes.extend_from_slice(&other);
+                self.charge.budget.shelve(other);
+            }
         } else {
             self.charge.set(capacity);
             self.bytes.reserve_exact(capacity - self.bytes.len());
         }
     }
 
+    /// Pushes the bytes if that needs no growth. Inlined, a constant is copied without a call.
+    #[inline(always)]
+    pub(super) fn try_push(&mut self, bytes: &[u8]) -> bool {
+        let fits = bytes.len() <= self.bytes.capacity() - self.bytes.len();
+        if fits && !bytes.is_empty() {
+            self.bytes.extend_from_slice(bytes);
+        }
+        fits
+    }
+
     #[inline]
     pub fn push(&mut self, bytes: &[u8]) {
-        if bytes.is_empty() {
-            return;
+        if !self.try_push(bytes) {
+            self.grow_and_push(bytes);
         }
+    }
+
+    #[inline(never)]
+    fn grow_and_push(&mut self, bytes: &[u8]) {
         let needed = self.len() + bytes.len();
         if needed > self.capacity() {
             self.grow_to(if needed <= LARGEST_SHELVED { needed } else { needed + self.len() / 4 });
@@ -56,6 +73,12 @@ impl Buffer {
 
     pub fn truncate(&mut self, len: usize) {
         self.bytes.truncate(len);
+    }
+
+    /// Empties it, and gives its memory back.
+    pub fn clear(&mut self) {
+        self.charge.budget.shelve(mem::take(&mut self.bytes));
+        self.charge.set(0);
     }
 
     /// Moves the contents out, and leaves an empty buffer of the same pool.

@@ -61,7 +61,9 @@ impl Message {
     }
 
     pub fn append(&mut self, other: &Self) {
-        self.shared.extend(other.shared.iter().map(|(offset, text)| (self.own.len() + offset, text.clone())));
+        if !other.shared.is_empty() {
+            self.shared.extend(other.shared.iter().map(|(offset, text)| (self.own.len() + offset, text.clone())));
+        }
         self.own.push(&other.own);
     }
 
@@ -73,6 +75,11 @@ impl Message {
     pub fn held_bytes(&self) -> usize {
         let largest = self.shared.iter().map(|(_, text)| text.held_bytes()).max();
         self.own.capacity() + largest.map_or(0, |largest| largest.max(self.len()))
+    }
+
+    /// All of it, if it is in one piece.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        self.shared.is_empty().then_some(&self.own)
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {

@@ -52,7 +52,10 @@ fn len_once_escaped(bytes: &[u8]) -> usize {
 
 /// The length of a message once its Unicode line separators are JSON escapes.
 pub fn escaped_len(message: &Message) -> usize {
-    message.pieces().map(|piece| len_once_escaped(piece.bytes())).sum()
+    match message.as_bytes() {
+        Some(bytes) if bytes.is_ascii() => bytes.len(),
+        _ => message.pieces().map(|piece| len_once_escaped(piece.bytes())).sum(),
+    }
 }
 
 impl Outbox {
@@ -82,11 +85,18 @@ impl Outbox {
     #[inline]
     pub fn push(&mut self, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
+        if !self.tail.try_push(bytes) {
+            self.grow_and_push(bytes);
+        }
+        self.len += bytes.len();
+    }
+
+    #[inline(never)]
+    fn grow_and_push(&mut self, bytes: &[u8]) {
         if self.tail.len() + bytes.len() > LARGEST_SHELVED {
             self.seal();
         }
         self.tail.push(bytes);
-        self.len += bytes.len();
     }
 
     pub fn push_number(&mut self, number: usize) {
@@ -100,6 +110,9 @@ impl Outbox {
     }
 
     pub fn push_message(&mut self, message: &Message) {
+        if let Some(bytes) = message.as_bytes() {
+            return self.push(bytes);
+        }
         for piece in message.pieces() {
             match piece {
                 Piece::Own(bytes) => self.push(bytes),
@@ -148,6 +161,9 @@ impl Outbox {
 
     /// Offers the next bytes to `write`, and forgets as many as it takes.
     pub fn write_with<E>(&mut self, write: impl FnOnce(&[IoSlice]) -> Result<usize, E>) -> Result<usize, E> {
+        if self.sealed.is_empty() {
+            return write(&[IoSlice::new(&self.tail[self.written..])]).inspect(|&taken| self.consume(taken));
+        }
         self.escape_front();
         let (mut slices, mut count, mut skip) = ([IoSlice::new(&[]); 16], 0, self.written);
         let sealed = self.sealed.iter().map(|segment| match segment {
@@ -196,8 +212,11 @@ impl Outbox {
     }
 
     pub fn clear(&mut self) {
-        (self.sealed, self.written, self.len) = (VecDeque::new(), 0, 0);
-        self.sealed_charge.set(0);
-        self.tail.take();
+        if self.sealed.capacity() > 0 {
+            self.sealed = VecDeque::new();
+            self.sealed_charge.set(0);
+        }
+        (self.written, self.len) = (0, 0);
+        self.tail.clear();
     }
 }

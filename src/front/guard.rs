@@ -42,12 +42,13 @@ pub fn check_origin(access: &Access, head: &Head, responder: &mut Responder) -> 
     if is_allowed || !is_web { Ok(()) } else { Err(Fault::http(403, "This Origin is not allowed (--cors)")) }
 }
 
-pub fn check_host(access: &Access, host: Option<&str>) -> Result<(), Fault> {
+pub fn check_host(access: &Access, host: Option<&[u8]>) -> Result<(), Fault> {
+    let Some(hosts) = &access.allowed_hosts else { return Ok(()) };
+    let host = host.and_then(|host| str::from_utf8(host).ok());
     let is_match = |allowed: &String| {
         host.is_some_and(|host| [host, without_port(host)].iter().any(|it| it.eq_ignore_ascii_case(allowed)))
     };
-    let is_allowed = access.allowed_hosts.as_ref().is_none_or(|hosts| hosts.iter().any(is_match));
-    if is_allowed { Ok(()) } else { Err(Fault::http(403, "This Host is not allowed (--allowedHosts)")) }
+    if hosts.iter().any(is_match) { Ok(()) } else { Err(Fault::http(403, "This Host is not allowed (--allowedHosts)")) }
 }
 
 /// Also tells the responder whether a token was offered.
@@ -108,6 +109,6 @@ mod tests {
     fn a_host_is_allowed_with_any_port_and_in_any_case() {
         let access = Config::for_test("--demo --allowedHosts mcp.example").access;
         let hosts = [Some("MCP.example:8443"), Some("mcp.example.other"), None];
-        assert_eq!(hosts.map(|host| check_host(&access, host).is_ok()), [true, false, false]);
+        assert_eq!(hosts.map(|host| check_host(&access, host.map(str::as_bytes)).is_ok()), [true, false, false]);
     }
 }

@@ -60,9 +60,18 @@ impl Http {
 
     /// Returns the WebSocket that the connection has become, if it has.
     pub(super) fn handle_input(&mut self, context: &mut Context, input: &mut &[u8]) -> Option<Box<WebSocket>> {
+        if matches!(self.phase, Phase::Idle)
+            && let Some(outcome) = Request::parse_if_whole(context, input, &mut self.responder)
+        {
+            self.phase = Phase::Closing;
+            return self.handle_head(context, outcome, input);
+        }
         match std::mem::replace(&mut self.phase, Phase::Closing) {
             phase @ (Phase::Idle | Phase::Head) => match http_head::decode(context.inbox, input) {
-                Ok(Some(head)) => return self.handle_head(context, &head, input),
+                Ok(Some(head)) => {
+                    let outcome = Request::parse(context, &head, &mut self.responder);
+                    return self.handle_head(context, outcome, input);
+                }
                 Ok(None) if context.inbox.is_empty() => self.phase = phase,
                 // A TLS client would otherwise wait out the deadline for a head.
                 Ok(None) if !context.inbox[0].is_ascii_alphabetic() => {
@@ -91,10 +100,14 @@ impl Http {
         None
     }
 
-    fn handle_head(&mut self, context: &mut Context, head: &[u8], input: &mut &[u8]) -> Option<Box<WebSocket>> {
+    fn handle_head(
+        &mut self,
+        context: &mut Context,
+        outcome: Result<Accepted, Refusal>,
+        input: &mut &[u8],
+    ) -> Option<Box<WebSocket>> {
         self.deadline = Some(context.hub.now + limits::BODY_TIMEOUT);
-        let Accepted { request, mut body, expects_continue } = match Request::parse(context, head, &mut self.responder)
-        {
+        let Accepted { request, mut body, expects_continue } = match outcome {
             Ok(accepted) => accepted,
             Err(Refusal { fault, unread }) => {
                 self.responder.keeps_alive &= unread.is_some();

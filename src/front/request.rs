@@ -36,18 +36,51 @@ fn malformed(status: u16, reason: impl std::fmt::Display) -> Refusal {
     Refusal { fault: Fault::http(status, format!("The HTTP request is malformed: {reason}")), unread: None }
 }
 
+/// Where a head's headers go.
+type Space<'a> = [MaybeUninit<httparse::Header<'a>>; limits::HEADERS];
+
+/// A head whose syntax is right.
+struct Parsed<'h, 'a> {
+    request: httparse::Request<'h, 'a>,
+    len: usize,
+}
+
+impl<'h, 'a> Parsed<'h, 'a> {
+    /// The head that `bytes` begin with, if all of it is there.
+    fn new(bytes: &'a [u8], space: &'h mut Space<'a>) -> Result<Option<Self>, Refusal> {
+        let mut request = httparse::Request::new(&mut []);
+        match request.parse_with_uninit_headers(&bytes[..bytes.len().min(limits::HEAD_BYTES)], space) {
+            Ok(httparse::Status::Complete(len)) => Ok(Some(Self { request, len })),
+            Ok(httparse::Status::Partial) => Ok(None),
+            Err(httparse::Error::TooManyHeaders) => {
+                Err(malformed(431, format_args!("it has more than {} headers", limits::HEADERS)))
+            }
+            Err(error) => Err(malformed(400, error)),
+        }
+    }
+}
+
 impl Request {
     pub fn parse(context: &mut Context, bytes: &[u8], responder: &mut Responder) -> Result<Accepted, Refusal> {
-        let mut space = [const { MaybeUninit::uninit() }; limits::HEADERS];
-        let mut parsed = httparse::Request::new(&mut []);
-        match parsed.parse_with_uninit_headers(bytes, &mut space) {
-            Ok(httparse::Status::Complete(_)) => {}
-            Ok(httparse::Status::Partial) => return Err(malformed(400, "its head is incomplete")),
-            Err(httparse::Error::TooManyHeaders) => {
-                return Err(malformed(431, format_args!("it has more than {} headers", limits::HEADERS)));
-            }
-            Err(error) => return Err(malformed(400, error)),
-        }
+        let mut space = [const { MaybeUninit::uninit() }; _];
+        let parsed = Parsed::new(bytes, &mut space)?.ok_or_else(|| malformed(400, "its head is incomplete"))?;
+        Self::accept(context, &parsed, responder)
+    }
+
+    /// Takes a head that has come whole, as most do, without a search for its end first.
+    pub fn parse_if_whole(
+        context: &mut Context,
+        input: &mut &[u8],
+        responder: &mut Responder,
+    ) -> Option<Result<Accepted, Refusal>> {
+        let mut space = [const { MaybeUninit::uninit() }; _];
+        let parsed = Parsed::new(input, &mut space).ok()??;
+        *input = &input[parsed.len..];
+        Some(Self::accept(context, &parsed, responder))
+    }
+
+    fn accept(context: &mut Context, parsed: &Parsed, responder: &mut Responder) -> Result<Accepted, Refusal> {
+        let Parsed { request: parsed, len } = parsed;
         let (method, target, headers) =
             (parsed.method.unwrap_or_default(), parsed.path.unwrap_or_default(), &*parsed.headers);
         let is_http_1_1 = parsed.version == Some(1);
@@ -55,7 +88,9 @@ impl Request {
         let framing = http_head::framing(headers, is_http_1_1)
             .map_err(|reason| malformed(400, reason))?
             .unwrap_or(Framing::Length(0));
-        if !(usize::from(is_http_1_1)..=1).contains(&http_head::values(headers, "host").count()) {
+        let mut hosts = http_head::values(headers, "host");
+        let host = hosts.next();
+        if (is_http_1_1 && host.is_none()) || hosts.next().is_some() {
             return Err(malformed(400, "it needs exactly one Host header"));
         }
         // A proxy may send the whole URL.
@@ -64,23 +99,25 @@ impl Request {
             let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
             (Some(authority), target)
         });
-        let (full_path, query) = target.split_once('?').unwrap_or((target, ""));
+        let (full_path, query) =
+            target.bytes().position(|byte| byte == b'?').map_or((target, ""), |at| (&target[..at], &target[at + 1..]));
         let path = full_path.strip_suffix('/').unwrap_or(full_path);
         let head = Head { method, path, has_trailing_slash: !path.is_empty() && path != full_path, query, headers };
 
         let (body, expects_continue) =
             (Body::new(framing), is_http_1_1 && http_head::lists(headers, "expect", "100-continue"));
-        let request =
-            Self::admit(context, &head, authority.or(head.text("host")), responder).and_then(|(route, caller)| {
+        let request = Self::admit(context, &head, authority.map(str::as_bytes).or(host), responder).and_then(
+            |(route, caller)| {
                 let limit = context.inbox.max_message();
                 if body.announced() > limit as u64 {
                     return Err(Fault::too_large(413, "The request", limit));
                 }
                 let charge = (!body.is_done())
-                    .then(|| context.hub.budget.record(2 * bytes.len()).ok_or_else(Fault::out_of_memory))
+                    .then(|| context.hub.budget.record(2 * len).ok_or_else(Fault::out_of_memory))
                     .transpose()?;
                 Ok(Self { route, caller, _charge: charge })
-            });
+            },
+        );
         match request {
             Ok(request) => Ok(Accepted { request, body, expects_continue }),
             Err(fault) => {
@@ -94,7 +131,7 @@ impl Request {
     fn admit(
         context: &Context,
         head: &Head,
-        host: Option<&str>,
+        host: Option<&[u8]>,
         responder: &mut Responder,
     ) -> Result<(Route, Caller), Fault> {
         let access = &context.hub.config.access;

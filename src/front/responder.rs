@@ -26,11 +26,10 @@ pub struct Responder {
 /// What a web page may read beside the body.
 const EXPOSED_HEADERS: &str = "Mcp-Session-Id, WWW-Authenticate, Retry-After";
 
-/// The status line, and the headers that this status always has.
+/// The status line of any response but a 200, and the headers that this status always has.
 fn status_lines(status: u16) -> &'static str {
     match status {
         101 => "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n",
-        200 => "HTTP/1.1 200 OK\r\n",
         202 => "HTTP/1.1 202 Accepted\r\n",
         204 => "HTTP/1.1 204 No Content\r\n",
         400 => "HTTP/1.1 400 Bad Request\r\n",
@@ -66,9 +65,14 @@ impl Responder {
         let stays_open = self.stays_open(context);
         let (outbox, config) = (&mut *context.outbox, &context.hub.config);
         outbox.reserve(512);
-        for part in [status_lines(status), "Date: ", context.date, "\r\n", &config.http.response_headers] {
-            outbox.push(part);
+        if status == 200 {
+            outbox.push("HTTP/1.1 200 OK\r\nDate: ");
+        } else {
+            outbox.push_format(format_args!("{}Date: ", status_lines(status)));
         }
+        outbox.push(context.date);
+        outbox.push("\r\n");
+        outbox.push(&config.http.response_headers);
         match (stays_open, self.is_http_1_1) {
             _ if status == 101 => {}
             (false, _) => outbox.push("Connection: close\r\n"),
@@ -93,13 +97,21 @@ impl Responder {
             ));
         }
         if let Some(session) = &self.session {
-            outbox.push_format(format_args!("Mcp-Session-Id: {}{session}\r\n", config.http.session_prefix));
+            outbox.push("Mcp-Session-Id: ");
+            outbox.push(&config.http.session_prefix);
+            match session {
+                SessionName::Stored(secret) => outbox.push(secret.to_ascii()),
+                SessionName::Visitor(_) => outbox.push_format(format_args!("{session}")),
+            }
+            outbox.push("\r\n");
         }
     }
 
     /// Ends a head, for a body of this type and length.
     pub fn announce(context: &mut Context, content_type: &str, length: usize) {
-        ["Content-Type: ", content_type, "\r\nContent-Length: "].into_iter().for_each(|part| context.outbox.push(part));
+        context.outbox.push("Content-Type: ");
+        context.outbox.push(content_type);
+        context.outbox.push("\r\nContent-Length: ");
         context.outbox.push_number(length);
         context.outbox.push("\r\n\r\n");
     }

@@ -8,8 +8,7 @@ use crate::base::outbox::{self, Outbox};
 use crate::hub::Exchange;
 use crate::hub::ports::{Delivery, Order, StreamId};
 use crate::limits;
-use crate::mcp::names::EventId;
-use compact_str::CompactString;
+use crate::mcp::names::{EventId, EventText};
 
 const STREAM_HEADERS: &str = "Cache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n";
 const COMMENT: &str = ": keepalive\n\n";
@@ -50,7 +49,7 @@ pub struct Response {
 
 /// The parts of an event around its data.
 struct Framed {
-    id: Option<CompactString>,
+    id: Option<EventText>,
     data_len: usize,
     needs_escapes: bool,
 }
@@ -61,22 +60,43 @@ impl Framed {
         Self { id: delivery.event.map(EventId::to_text), data_len, needs_escapes: data_len != delivery.message.len() }
     }
 
-    fn opening(&self) -> [&str; 3] {
-        self.id.as_ref().map_or(["event: message\ndata: ", "", ""], |id| ["event: message\nid: ", id, "\ndata: "])
-    }
-
     fn len(&self) -> usize {
-        self.opening().map(str::len).iter().sum::<usize>() + self.data_len + 2
+        let id_len = self.id.as_ref().map_or(0, |id| "id: \n".len() + id.as_bytes().len());
+        "event: message\ndata: \n\n".len() + id_len + self.data_len
     }
 
     fn push(&self, outbox: &mut Outbox, delivery: &Delivery) {
-        self.opening().into_iter().for_each(|part| outbox.push(part));
+        outbox.push("event: message");
+        if let Some(id) = &self.id {
+            outbox.push("\nid: ");
+            outbox.push(id.as_bytes());
+        }
+        outbox.push("\ndata: ");
         if self.needs_escapes {
             outbox.push_escaped(&delivery.message)
         } else {
             outbox.push_message(&delivery.message)
         }
         outbox.push("\n\n");
+    }
+}
+
+/// An event with an id and no data, from which a client can resume.
+struct Priming(EventText);
+
+impl Priming {
+    fn new(id: EventId) -> Self {
+        Self(id.to_text())
+    }
+
+    fn len(&self) -> usize {
+        "id: \ndata: \n\n".len() + self.0.as_bytes().len()
+    }
+
+    fn push(&self, outbox: &mut Outbox) {
+        outbox.push("id: ");
+        outbox.push(self.0.as_bytes());
+        outbox.push("\ndata: \n\n");
     }
 }
 
@@ -132,8 +152,8 @@ impl Response {
         [STREAM_HEADERS, "Content-Type: text/event-stream\r\n", framing, "\r\n"]
             .into_iter()
             .for_each(|part| context.outbox.push(part));
-        if let Some(id) = self.priming {
-            push_text(context.outbox, responder, &["id: ", &id.to_text(), "\ndata: \n\n"]);
+        if let Some(priming) = self.priming.map(Priming::new) {
+            push_chunk(context.outbox, responder, priming.len(), |outbox| priming.push(outbox));
         }
     }
 
@@ -191,12 +211,11 @@ impl Response {
             responder.json(context, status, &delivery.message);
             return;
         }
-        let (event, priming) = (Framed::new(delivery), self.priming.map(EventId::to_text));
-        let priming = priming.as_ref().map_or([""; 3], |id| ["id: ", id, "\ndata: \n\n"]);
+        let (event, priming) = (Framed::new(delivery), self.priming.map(Priming::new));
         responder.begin(context, 200);
         context.outbox.push(STREAM_HEADERS);
-        Responder::announce(context, "text/event-stream", priming.map(str::len).iter().sum::<usize>() + event.len());
-        priming.into_iter().for_each(|part| context.outbox.push(part));
+        Responder::announce(context, "text/event-stream", priming.as_ref().map_or(0, Priming::len) + event.len());
+        priming.iter().for_each(|priming| priming.push(context.outbox));
         event.push(context.outbox, delivery);
     }
 

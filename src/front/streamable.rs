@@ -6,17 +6,18 @@ use super::responder::Responder;
 use super::response::{Form, Response, Served};
 use crate::base::budget::Pool;
 use crate::base::text::{Frame, Text};
-use crate::codec::http_head::{self, is_media_type};
+use crate::codec::http_head::{self, is_media_type, is_same};
 use crate::hub::ports::{Caller, Carrier, Sender, ServerId, SessionId};
 use crate::hub::{Resumption, Transport};
 use crate::mcp::code::SESSION_NOT_FOUND;
 use crate::mcp::headers::{Mirrored, PARAM_PREFIX};
 use crate::mcp::incoming::{Incoming, Method};
-use crate::mcp::names::{EventId, SessionName};
+use crate::mcp::names::{EventId, Secret, SessionName};
 use crate::mcp::version::{Era, MODERN, Version};
-use crate::rpc::envelope::{self, Kind};
+use crate::rpc::envelope::{self, Envelope, Kind};
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
+use crate::rpc::syntax::Outline;
 use compact_str::CompactString;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,10 +57,24 @@ pub fn check_content(head: &Head) -> Result<(), Fault> {
     Ok(())
 }
 
+/// Whether a member of `Accept` names this media type, and not in order to decline it.
+#[inline(always)]
+fn accepts(range: &[u8], media_type: &str) -> bool {
+    is_media_type(range, media_type) && (range.len() == media_type.len() || !is_declined(&range[media_type.len()..]))
+}
+
 fn is_declined(parameters: &[u8]) -> bool {
     let weight =
         parameters.split(|&byte| byte == b';').skip(1).find_map(|parameter| parameter.trim_ascii().strip_prefix(b"q="));
     weight.is_some_and(|weight| weight.iter().all(|byte| matches!(byte, b'0' | b'.')))
+}
+
+fn session_named(value: &[u8]) -> Option<SessionName> {
+    // Most ids are a bare secret, which needs no search.
+    Secret::from_ascii(value).map(SessionName::Stored).or_else(|| {
+        // A proxy may join a repeated header.
+        SessionName::parse(str::from_utf8(value).ok()?.rsplit(',').next()?.trim_ascii())
+    })
 }
 
 impl Headers {
@@ -72,12 +87,11 @@ impl Headers {
         };
         let (mut has_ranges, mut takes_json, mut names_events, mut takes_any) = (false, false, false, false);
         for range in http_head::list(head.headers, "accept").filter(|range| !range.is_empty()) {
-            let is = |media_type: &str| is_media_type(range, media_type) && !is_declined(&range[media_type.len()..]);
             has_ranges = true;
             match range.first().map(u8::to_ascii_lowercase) {
-                Some(b'a') => takes_json |= is("application/json") || is("application/*"),
-                Some(b't') => names_events |= is("text/event-stream") || is("text/*"),
-                Some(_) | None => takes_any |= is("*/*"),
+                Some(b'a') => takes_json |= accepts(range, "application/json") || accepts(range, "application/*"),
+                Some(b't') => names_events |= accepts(range, "text/event-stream") || accepts(range, "text/*"),
+                Some(_) | None => takes_any |= accepts(range, "*/*"),
             }
         }
         takes_any |= !has_ranges;
@@ -85,25 +99,26 @@ impl Headers {
         for header in head
             .headers
             .iter()
-            .filter(|header| header.name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("mcp-")))
+            .filter(|header| matches!(header.name.as_bytes(), [b'm' | b'M', b'c' | b'C', b'p' | b'P', b'-', ..]))
         {
-            let (is, value) = (
-                |name: &str| header.name.eq_ignore_ascii_case(name),
-                str::from_utf8(header.value).unwrap_or("\u{fffd}"),
-            );
+            let name = header.name.as_bytes();
+            if is_same(name, "mcp-session-id") {
+                if !header.value.is_empty() {
+                    session = Some(session_named(header.value));
+                }
+                continue;
+            }
+            let value = str::from_utf8(header.value).unwrap_or("\u{fffd}");
             // A repeated header counts as the list of its values, which then matches nothing.
             let add = |slot: &mut Option<CompactString>| match slot {
                 Some(earlier) if *earlier != value => earlier.extend([", ", value]),
                 _ => *slot = Some(value.into()),
             };
-            if is("mcp-session-id") && !value.is_empty() {
-                // A proxy may join a repeated header.
-                session = Some(SessionName::parse(value.rsplit(',').next().unwrap_or(value).trim_ascii()));
-            } else if is("mcp-protocol-version") && !value.is_empty() {
+            if is_same(name, "mcp-protocol-version") && !value.is_empty() {
                 add(&mut mirrored.version);
-            } else if is("mcp-method") {
+            } else if is_same(name, "mcp-method") {
                 add(&mut mirrored.method);
-            } else if is("mcp-name") {
+            } else if is_same(name, "mcp-name") {
                 add(&mut mirrored.name);
             } else if let Some((_, name)) =
                 header.name.split_at_checked(PARAM_PREFIX.len()).filter(|it| it.0.eq_ignore_ascii_case(PARAM_PREFIX))
@@ -140,9 +155,10 @@ pub fn serve(
     let mut endpoint = Endpoint { context, responder, sender: Sender::new(server, caller), headers };
     match (endpoint.headers.verb, has_sessions) {
         (Verb::Post, _) => {
-            let text = json::validate(body, &endpoint.context.hub.budget, Pool::Request)
+            let mut outline = Outline::default();
+            let text = json::validate_outlining(body, &endpoint.context.hub.budget, Pool::Request, &mut outline)
                 .map_err(|invalid| Fault::parse(&invalid.reason))?;
-            Ok(endpoint.post(&text).unwrap_or_else(|fault| endpoint.refuse(&text, fault)))
+            Ok(endpoint.post(&text, &outline).unwrap_or_else(|fault| endpoint.refuse(&text, fault)))
         }
         (Verb::Get, true) => endpoint.get(),
         (Verb::Delete, true) => {
@@ -240,11 +256,11 @@ impl Endpoint<'_, '_> {
         }
     }
 
-    fn post(&mut self, text: &Text) -> Result<Served, Fault> {
+    fn post(&mut self, text: &Text, outline: &Outline) -> Result<Served, Fault> {
         if let Some(members) = envelope::batch(text) {
             return self.post_batch(text, &members?);
         }
-        let message = Incoming::scan(text)?;
+        let message = Incoming::new(Envelope::read(text, outline)?)?;
         let is_modern = message.era() == Era::Modern || self.headers.is_modern();
         match (message.envelope.kind, is_modern) {
             (Kind::Response, true) => {

@@ -87,13 +87,16 @@ pub struct Incoming<'a> {
 
 impl<'a> Incoming<'a> {
     pub fn scan(text: &'a str) -> Result<Self, Fault> {
-        let envelope = Envelope::scan(text)?;
+        Self::new(Envelope::scan(text)?)
+    }
+
+    pub fn new(envelope: Envelope<'a>) -> Result<Self, Fault> {
         let names = ["name", "uri", "arguments", "task", "requestState", "inputResponses", "_meta"];
         let [name, uri, arguments, task, request_state, input_responses, meta] =
             json::pick(envelope.params.unwrap_or_default(), &names).map_err(Fault::duplicate)?;
         let names = ["progressToken", meta::VERSION, meta::CAPABILITIES, meta::LOG_LEVEL];
         let [progress_token, version, capabilities, log_level] =
-            json::pick(meta.unwrap_or_default(), &names).map_err(Fault::duplicate)?;
+            meta.map_or(Ok([None; 4]), |meta| json::pick(meta, &names)).map_err(Fault::duplicate)?;
         if progress_token.is_some_and(|token| token.len() > ID_BYTES) {
             return Err(Fault::invalid_request("a progress token must be at most 64 KiB"));
         }

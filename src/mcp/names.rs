@@ -3,7 +3,6 @@
 use super::abilities::Abilities;
 use super::extras::Extras;
 use super::version::Version;
-use compact_str::CompactString;
 use std::fmt;
 
 /// 128 random bits, written like a UUID.
@@ -14,19 +13,47 @@ pub struct Secret(pub [u8; 16]);
 const PLACES: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
 const DIGITS: &[u8; 16] = b"0123456789abcdef";
 
+/// Each byte's two digits.
+static PAIRS: [[u8; 2]; 256] = {
+    let (mut pairs, mut byte) = ([[0; 2]; 256], 0);
+    while byte < 256 {
+        pairs[byte] = [DIGITS[byte >> 4], DIGITS[byte & 15]];
+        byte += 1;
+    }
+    pairs
+};
+
+const NOT_A_DIGIT: u8 = u8::MAX;
+
+/// Each digit's value.
+static VALUES: [u8; 256] = {
+    let (mut values, mut value) = ([NOT_A_DIGIT; 256], 0);
+    while value < 16 {
+        values[DIGITS[value] as usize] = value as u8;
+        value += 1;
+    }
+    values
+};
+
 impl Secret {
     pub fn parse(text: &str) -> Option<Self> {
-        let text: &[u8; 36] = text.as_bytes().try_into().ok()?;
-        let value = |digit: u8| (digit & 15) + 9 * (digit >> 6 & 1);
-        let secret = Self(PLACES.map(|at| value(text[at]) << 4 | value(text[at + 1])));
-        // Any other text has given some value too, which is not written that way.
-        (secret.to_ascii() == *text).then_some(secret)
+        Self::from_ascii(text.as_bytes())
+    }
+
+    pub fn from_ascii(text: &[u8]) -> Option<Self> {
+        let text: &[u8; 36] = text.try_into().ok()?;
+        let (mut secret, mut seen) = (Self([0; 16]), 0);
+        for (byte, at) in secret.0.iter_mut().zip(&PLACES) {
+            let (high, low) = (VALUES[usize::from(text[*at])], VALUES[usize::from(text[at + 1])]);
+            (*byte, seen) = (high << 4 | low, seen | high | low);
+        }
+        (seen != NOT_A_DIGIT && [text[8], text[13], text[18], text[23]] == [b'-'; 4]).then_some(secret)
     }
 
     pub fn to_ascii(self) -> [u8; 36] {
         let mut text = [b'-'; 36];
-        for (at, byte) in PLACES.into_iter().zip(self.0) {
-            (text[at], text[at + 1]) = (DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]);
+        for (&at, &byte) in PLACES.iter().zip(&self.0) {
+            text[at..at + 2].copy_from_slice(&PAIRS[usize::from(byte)]);
         }
         text
     }
@@ -97,11 +124,64 @@ impl EventId {
         Some(Self { stream: stream.parse().ok()?, sequence: sequence.parse().ok()?, is_last })
     }
 
-    pub fn to_text(self) -> CompactString {
-        let mut text = CompactString::new(itoa::Buffer::new().format(self.stream));
-        text.push_str("-");
-        text.push_str(itoa::Buffer::new().format(self.sequence));
-        text.push_str(if self.is_last { "-end" } else { "" });
+    pub fn to_text(self) -> EventText {
+        let mut text = EventText { bytes: [0; _], start: 0 };
+        text.start = text.bytes.len();
+        if self.is_last {
+            b"-end".iter().rev().for_each(|&byte| text.prepend(byte));
+        }
+        text.prepend_number(self.sequence);
+        text.prepend(b'-');
+        text.prepend_number(self.stream);
         text
+    }
+}
+
+/// An event id as it is sent, built from its end.
+pub struct EventText {
+    bytes: [u8; 2 * 20 + "--end".len()],
+    start: usize,
+}
+
+impl EventText {
+    fn prepend(&mut self, byte: u8) {
+        self.start -= 1;
+        self.bytes[self.start] = byte;
+    }
+
+    fn prepend_number(&mut self, mut number: u64) {
+        while number >= 10 {
+            self.prepend(b'0' + (number % 10) as u8);
+            number /= 10;
+        }
+        self.prepend(b'0' + number as u8);
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_has_one_spelling() {
+        let secret = Secret(0x0123_4567_89ab_cdef_fedc_ba98_7654_3210_u128.to_be_bytes());
+        assert_eq!(Secret::parse("01234567-89ab-cdef-fedc-ba9876543210"), Some(secret));
+        for (at, byte) in (0..36).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+            let mut text = secret.to_ascii();
+            text[at] = byte;
+            assert!(Secret::from_ascii(&text).is_none_or(|other| other.to_ascii() == text), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn an_event_id_is_read_as_it_was_written() {
+        for (stream, sequence, is_last) in [(0, 10, false), (u64::MAX, u64::MAX, true)] {
+            let id = EventId { stream, sequence, is_last };
+            assert_eq!(EventId::parse(str::from_utf8(id.to_text().as_bytes()).unwrap()), Some(id));
+        }
     }
 }

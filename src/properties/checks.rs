@@ -11,13 +11,15 @@ use crate::codec::sse::EventReader;
 use crate::codec::websocket::{Decoder, Packet};
 use crate::codec::{http_head, websocket};
 use crate::fetch::response::{Part, Response};
-use crate::limits::MIN_MEMORY;
+use crate::limits::{JSON_DEPTH, MIN_MEMORY};
 use crate::mcp::incoming::Incoming;
 use crate::mcp::names::{EventId, SessionName};
 use crate::mcp::{for_legacy_client, for_modern_client, header_rules, headers};
 use crate::rpc::envelope::Clue;
 use crate::rpc::json;
 use crate::rpc::splice::Splice;
+use crate::rpc::syntax::Outline;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -163,10 +165,19 @@ pub fn message(bytes: &[u8]) {
     );
     assert_eq!(headers::decode(&headers::encode(&lossy)).as_deref(), Some(&*lossy));
 
-    let (text, value) =
-        (json::validate(Frame::Borrowed(bytes), &budget, Pool::Reply), serde_json::from_slice::<Value>(bytes));
-    assert!(text.is_ok() || value.is_err());
-    let (Ok(text), Ok(value)) = (text, value) else { return };
+    let mut outline = Outline::default();
+    let text = json::validate_outlining(Frame::Borrowed(bytes), &budget, Pool::Reply, &mut outline);
+    let trimmed = str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}').trim_ascii());
+    let is_valid = trimmed.is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
+    match &text {
+        Ok(_) => assert!(is_valid),
+        Err(invalid) => assert!(!invalid.reason.is_empty() && (!is_valid || bytes.len() > JSON_DEPTH)),
+    }
+    let (Ok(text), Ok(value)) = (text, serde_json::from_slice::<Value>(bytes)) else { return };
+    let walked: Vec<_> = json::members(&text).map(|member| (member.key, member.value)).collect();
+    if let Some(places) = outline.places() {
+        assert_eq!(places.iter().map(|it| (&text[it[0]..it[1]], &text[it[2]..it[3]])).collect::<Vec<_>>(), walked);
+    }
     assert!(!text.contains(['\r', '\n']) && parse(&text) == value);
     if let Value::Array(elements) = &value {
         assert_eq!(json::elements(&text).map(parse).collect::<Vec<_>>(), *elements);

@@ -2,6 +2,7 @@
 
 use super::fault::Fault;
 use super::json;
+use super::syntax::Outline;
 use crate::limits::{BATCH_MEMBERS, ID_BYTES};
 use std::borrow::Cow;
 
@@ -35,8 +36,10 @@ pub fn readable_id(text: &str) -> Option<&str> {
 
 /// The number that the gateway gave a request, even if the server has turned it into a string.
 pub fn upstream_id(value: &str) -> Option<u64> {
-    let digits = value.trim_matches('"');
-    digits.strip_suffix(".0").unwrap_or(digits).parse().ok()
+    value.parse().ok().or_else(|| {
+        let digits = value.trim_matches('"');
+        digits.strip_suffix(".0").unwrap_or(digits).parse().ok()
+    })
 }
 
 /// Whether two ids are the same, however their strings are escaped.
@@ -46,9 +49,15 @@ pub fn same_id(left: &str, right: &str) -> bool {
 
 impl<'a> Envelope<'a> {
     pub fn scan(text: &'a str) -> Result<Self, Fault> {
+        Self::read(text, &Outline::UNKNOWN)
+    }
+
+    /// Like `scan`, with the outline that validating this text gave.
+    pub fn read(text: &'a str, outline: &Outline) -> Result<Self, Fault> {
+        let names = &["jsonrpc", "id", "method", "params", "result", "error"];
         let [version, id, method, params, result, error] =
-            json::pick(text, &["jsonrpc", "id", "method", "params", "result", "error"]).map_err(Fault::duplicate)?;
-        if version.and_then(json::string).is_none_or(|version| version != "2.0") {
+            json::pick_outlined(text, outline, names).map_err(Fault::duplicate)?;
+        if version != Some(r#""2.0""#) && version.and_then(json::string).is_none_or(|version| version != "2.0") {
             return Err(Fault::invalid_request(r#"a message must be an object with "jsonrpc":"2.0""#));
         }
         let kind = match (method, id) {

@@ -1,6 +1,7 @@
-//! Finds slices in JSON text. serde_json decides what is valid; the walk here only has to find where values
+//! Finds slices in JSON text. `syntax` decides what is valid; the walk here only has to find where values
 //! end, and gives up quietly on text that is not.
 
+use super::syntax::{self, Flaw, Outline};
 use crate::base::budget::{Budget, Pool};
 use crate::base::text::{Frame, Shared, Text};
 use crate::limits::{ID_BYTES, JSON_DEPTH};
@@ -22,92 +23,88 @@ impl Invalid {
         let count = bytes.len().min(EXCERPT_BYTES);
         Self { reason: reason.to_string(), start: bytes[..count].to_vec(), end: bytes[bytes.len() - count..].to_vec() }
     }
-}
 
-fn trim(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}').trim_ascii()
+    fn of_flaw(flaw: Flaw, text: &str) -> Self {
+        let reason = match flaw {
+            Flaw::TooDeep => format!("the JSON is nested more than {JSON_DEPTH} deep"),
+            // serde_json stops at the same place, and can say what is wrong there.
+            Flaw::Malformed => {
+                serde_json::from_str::<IgnoredAny>(text).err().map(|it| it.to_string()).unwrap_or_default()
+            }
+        };
+        Self::new(reason, text.as_bytes())
+    }
 }
 
 /// Checks that a frame is one JSON value, and puts it on one line, as stdio and event streams need.
 pub fn validate<'a>(frame: Frame<'a>, budget: &Budget, pool: Pool) -> Result<Text<'a>, Invalid> {
+    validate_outlining(frame, budget, pool, &mut Outline::default())
+}
+
+/// Also fills in a new `outline`, which spares `pick_outlined` a walk over the text.
+pub fn validate_outlining<'a>(
+    frame: Frame<'a>,
+    budget: &Budget,
+    pool: Pool,
+    outline: &mut Outline,
+) -> Result<Text<'a>, Invalid> {
     const NOT_UTF8: &str = "the text is not UTF-8";
-    let whole = match frame {
-        Frame::Borrowed(bytes) => Text::Borrowed(str::from_utf8(bytes).map_err(|_| Invalid::new(NOT_UTF8, bytes))?),
+    let mut check = |value: &str| {
+        syntax::check(value, outline).map(|()| outline.has_line_break).map_err(|flaw| Invalid::of_flaw(flaw, value))
+    };
+    let (mut shared, has_line_break) = match frame {
+        Frame::Borrowed(bytes) => {
+            let value = trim(str::from_utf8(bytes).map_err(|_| Invalid::new(NOT_UTF8, bytes))?);
+            if !check(value)? {
+                return Ok(Text::Borrowed(value));
+            }
+            (Shared::copy(value, budget, pool), true)
+        }
         Frame::Owned(buffer) => {
-            Text::Shared(Shared::from_buffer(buffer).map_err(|bytes| Invalid::new(NOT_UTF8, &bytes))?)
+            let whole = Shared::from_buffer(buffer).map_err(|bytes| Invalid::new(NOT_UTF8, &bytes))?;
+            let value = trim(&whole);
+            (whole.slice(value), check(value)?)
         }
     };
-    let value = trim(&whole);
-    // serde_json keeps a byte for each level, outside the budget.
-    if value.len() > JSON_DEPTH && value_end(value.as_bytes(), 0) == Err(Unending::TooDeep) {
-        return Err(Invalid::new(format!("the JSON is nested more than {JSON_DEPTH} deep"), value.as_bytes()));
-    }
-    serde_json::from_str::<IgnoredAny>(value).map_err(|error| Invalid::new(error, value.as_bytes()))?;
-    let is_one_line = memchr::memchr2(b'\r', b'\n', value.as_bytes()).is_none();
-    let mut shared = match whole {
-        Text::Borrowed(text) if is_one_line => return Ok(Text::Borrowed(trim(text))),
-        Text::Borrowed(text) => Shared::copy(text, budget, pool),
-        Text::Shared(text) => text,
-    };
-    if !is_one_line {
+    if has_line_break {
         shared.blank_line_breaks();
     }
-    Ok(Text::Shared(shared.slice(trim(&shared))))
+    Ok(Text::Shared(shared))
 }
 
-#[derive(PartialEq)]
-enum Unending {
-    Truncated,
-    TooDeep,
-}
-
-/// Flags the first byte of `word` that equals `byte`. Flags above that one may be wrong.
-fn flag_first(word: u64, byte: u8) -> u64 {
-    const ONES: u64 = u64::MAX / 255;
-    let difference = word ^ (ONES * u64::from(byte));
-    difference.wrapping_sub(ONES) & !difference & (ONES << 7)
-}
-
-/// Most strings are too short to repay setting up a vector search, so their start is searched by words.
-#[inline(always)]
-fn find_quote_or_backslash(bytes: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    while let Some(&word) = bytes[at..].first_chunk().filter(|_| at < 48) {
-        let flags = flag_first(u64::from_le_bytes(word), b'"') | flag_first(u64::from_le_bytes(word), b'\\');
-        if flags != 0 {
-            return Some(at + flags.trailing_zeros() as usize / 8);
-        }
-        at += 8;
+fn trim(mut text: &str) -> &str {
+    while let Some(rest) = text.strip_prefix("\u{feff}") {
+        text = rest;
     }
-    memchr::memchr2(b'"', b'\\', &bytes[at..]).map(|offset| at + offset)
+    text.trim_ascii()
 }
 
 /// The offset after the string whose opening quote is at `start`.
 #[inline(always)]
-fn string_end(bytes: &[u8], start: usize) -> Result<usize, Unending> {
+fn string_end(bytes: &[u8], start: usize) -> Option<usize> {
     let mut at = start + 1;
     loop {
-        at += bytes.get(at..).and_then(find_quote_or_backslash).ok_or(Unending::Truncated)?;
-        if bytes[at] == b'"' {
-            return Ok(at + 1);
+        at = syntax::next_special(bytes, at, syntax::unescaped_run)?;
+        match bytes[at] {
+            b'"' => return Some(at + 1),
+            b'\\' => at += 2,
+            _ => at += 1,
         }
-        at += 2;
     }
 }
 
-fn value_end(bytes: &[u8], start: usize) -> Result<usize, Unending> {
-    let (mut at, mut depth) = (start, 0);
+fn value_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let (mut at, mut depth) = (start, 0_usize);
     loop {
         match (bytes.get(at), depth) {
             (Some(b'"'), 0) => return string_end(bytes, at),
             (Some(b'"'), _) => at = string_end(bytes, at)? - 1,
-            (Some(b'{' | b'['), JSON_DEPTH) => return Err(Unending::TooDeep),
             (Some(b'{' | b'['), _) => depth += 1,
-            (Some(b',' | b'}' | b']' | b' ' | b'\t' | b'\r' | b'\n') | None, 0) => return Ok(at),
-            (Some(b'}' | b']'), 1) => return Ok(at + 1),
+            (Some(b',' | b'}' | b']' | b' ' | b'\t' | b'\r' | b'\n') | None, 0) => return Some(at),
+            (Some(b'}' | b']'), 1) => return Some(at + 1),
             (Some(b'}' | b']'), _) => depth -= 1,
             (Some(_), _) => {}
-            (None, _) => return Err(Unending::Truncated),
+            (None, _) => return None,
         }
         at += 1;
     }
@@ -132,7 +129,7 @@ impl<'a> Iterator for Values<'a> {
     fn next(&mut self) -> Option<&'a str> {
         let bytes = self.text.as_bytes();
         let start = self.at + bytes[self.at..].iter().position(|byte| !matches!(byte, b',' | b':' | ..=b' '))?;
-        self.at = value_end(bytes, start).ok().filter(|&end| end > start)?;
+        self.at = value_end(bytes, start).filter(|&end| end > start)?;
         self.text.get(start..self.at)
     }
 }
@@ -155,13 +152,22 @@ impl Member<'_> {
     }
 
     /// Which of `names` the key is. Hardly any has an escape, which has to be decoded first.
+    #[inline(always)]
     pub fn position_in(&self, names: &[&str]) -> Option<usize> {
-        let raw = self.key.get(1..self.key.len().saturating_sub(1))?;
+        let [_, raw @ .., _] = self.key.as_bytes() else { return None };
         if has_escape(raw) {
-            let key = string(self.key)?;
-            return names.iter().position(|&name| name == key);
+            return self.position_once_decoded(names);
         }
-        names.iter().position(|&name| name == raw)
+        // The first letter spares most calls to compare the rest.
+        names.iter().position(|name| {
+            name.len() == raw.len() && name.as_bytes().first() == raw.first() && name.as_bytes() == raw
+        })
+    }
+
+    #[cold]
+    fn position_once_decoded(&self, names: &[&str]) -> Option<usize> {
+        let key = string(self.key)?;
+        names.iter().position(|&name| name == key)
     }
 }
 
@@ -176,19 +182,15 @@ pub fn is_object(value: &str) -> bool {
 }
 
 #[inline]
-fn has_escape(inner: &str) -> bool {
-    if inner.len() < 16 {
-        inner.bytes().any(|byte| byte == b'\\')
-    } else {
-        memchr::memchr(b'\\', inner.as_bytes()).is_some()
-    }
+fn has_escape(inner: &[u8]) -> bool {
+    if inner.len() < 16 { inner.contains(&b'\\') } else { memchr::memchr(b'\\', inner).is_some() }
 }
 
 /// The text of a string. One with escapes has to be copied, so it must be short.
 #[inline]
 pub fn string(value: &str) -> Option<Cow<'_, str>> {
     let inner = value.strip_prefix('"')?.strip_suffix('"')?;
-    if !has_escape(inner) {
+    if !has_escape(inner.as_bytes()) {
         return Some(Cow::Borrowed(inner));
     }
     (value.len() <= ID_BYTES).then(|| serde_json::from_str::<String>(value).ok()).flatten().map(Cow::Owned)
@@ -212,8 +214,28 @@ pub fn pick<'a, const N: usize>(
     object: &'a str,
     names: &[&'static str; N],
 ) -> Result<[Option<&'a str>; N], &'static str> {
+    pick_among(members(object), names)
+}
+
+/// Like `pick`, for the text that `outline` was made of.
+pub fn pick_outlined<'a, const N: usize>(
+    object: &'a str,
+    outline: &Outline,
+    names: &[&'static str; N],
+) -> Result<[Option<&'a str>; N], &'static str> {
+    let Some(places) = outline.places() else { return pick(object, names) };
+    let member = |&[key, key_end, value, end]: &syntax::Place| {
+        Some(Member { key: object.get(key..key_end)?, value: object.get(value..end)? })
+    };
+    pick_among(places.iter().map_while(member), names)
+}
+
+fn pick_among<'a, const N: usize>(
+    members: impl Iterator<Item = Member<'a>>,
+    names: &[&'static str; N],
+) -> Result<[Option<&'a str>; N], &'static str> {
     let mut values = [None; N];
-    for member in members(object) {
+    for member in members {
         if let Some(index) = member.position_in(names)
             && values[index].replace(member.value).is_some()
         {

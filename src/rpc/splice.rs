@@ -117,7 +117,7 @@ impl Splice {
     /// Applies the edits to `part`, a slice of `source`, and appends the outcome to `message`.
     pub fn finish_into(&mut self, message: &mut Message, source: &Text, part: &str) -> Result<(), Fault> {
         if self.is_incomplete {
-            self.discard();
+            self.clear();
             return Err(Fault::failed(format!("The message would need more than {SPLICE_EDITS} edits")));
         }
         self.edits.sort_by_key(|edit| edit.removed.start);
@@ -148,7 +148,14 @@ impl Splice {
         Ok(message)
     }
 
+    #[inline]
     pub fn discard(&mut self) {
+        if !self.edits.is_empty() {
+            self.clear();
+        }
+    }
+
+    fn clear(&mut self) {
         if self.edits.len() > 64 || self.inline.len() > READ_BYTES / 16 {
             *self = Self::default();
         }
