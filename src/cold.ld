@@ -1,14 +1,38 @@
-/* Gives TLS, regular expressions, the TOML and YAML parsers and backtraces a segment of their own. The kernel maps
-   a file's pages in large runs around each fault, so otherwise they are resident in a gateway that never uses them. */
+/* The compiler keeps one copy of functions that are alike, under any one of their names. These kinds are so often
+   alike that they stay with the main code, whatever crate their name mentions. */
 SECTIONS
 {
-    .cold ALIGN(0x1000) :
+    .text.common : { *(.text.*5alloc7raw_vec* .text.*alloc..raw_vec* .text.*drop_in_place* .text.*drop_glue*) }
+}
+INSERT AFTER .text;
+
+/* Gives code that many gateways never run segments of its own: one for TLS, one for OAuth, and one for regular
+   expressions, the TOML and YAML parsers and backtraces. The kernel maps a file's pages in large runs around each
+   fault, but never past the end of a segment. The gap between two addresses is what starts a new one. */
+SECTIONS
+{
+    .cold.tls ALIGN(0x1000) :
     {
         *libring-*.rlib:*(.text .text.* .rodata .rodata.*)
+        *(.text.*6rustls* .text.*rustls..* .text.*4ring* .text.*6webpki*)
+    }
+    .cold.oauth ALIGN(0x1000) + 0x2000 :
+    {
+        *(.text.*8tidegate5oauth* .text.*tidegate..oauth* .text.*form_urlencoded*)
+    }
+    .cold.rest ALIGN(0x1000) + 0x2000 :
+    {
         *libunwind.a:*(.text .text.*)
-        *(.text.*6rustls* .text.*rustls..* .text.*4ring* .text.*6webpki* .text.*regex_lite*)
-        *(.text.*4toml* .text.*toml_* .text.*toml..* .text.*yaml_rust2*)
-        *(.text.*backtrace_rs* .text.*gimli* .text.*addr2line* .text.*rustc_demangle* .text.*miniz_oxide*)
+        *(.text.*regex_lite* .text.*4toml* .text.*toml_* .text.*toml..* .text.*yaml_rust2*)
+        /* A name that only ends in one of these is common code, such as Vec's, that this crate was the first to use. */
+        *(.text.*backtrace_rs* .text.*gimli[0-9]* .text.*addr2line[0-9]* .text.*rustc_demangle[0-9]*)
+        *(.text.*miniz_oxide[0-9]* .text.*miniz_oxide..*)
+    }
+    /* A panic aborts and the binary has no symbols, so nothing can use the tables for unwinding. */
+    /DISCARD/ :
+    {
+        *(EXCLUDE_FILE(*crtbegin*.o *crtend*.o) .eh_frame)
+        *(.gcc_except_table .gcc_except_table.*)
     }
 }
 INSERT AFTER .bss;
