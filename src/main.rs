@@ -178,7 +178,7 @@ fn announce(config: &Config, address: SocketAddr) {
             http.streamable_path
         );
     }
-    if config.http.host.is_none() && config.access.tokens.is_empty() {
+    if config.http.host.is_none() && !config.access.demands_token() {
         log::warn!("Anyone who can reach this port can use the server; see --host and --authToken");
     }
 }

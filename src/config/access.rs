@@ -1,17 +1,15 @@
 //! Who may call: tokens, web origins and host names.
 
+use super::callers::{Callers, JwtRule};
 use super::cli::Settings;
-use super::{read_lines, units};
+use super::identity::{Identity, Proof, Rights, TokenDigest, digest};
+use super::{protections, read_lines, units};
 use crate::codec::http_head::is_token;
 use regex_lite::Regex;
+use serde_json::Value;
 use std::path::Path;
-
-/// Tokens are compared as digests, which all have one length.
-pub type TokenDigest = [u8; 20];
-
-pub fn digest(token: &[u8]) -> TokenDigest {
-    sha1_smol::Sha1::from(token).digest().bytes()
-}
+use std::rc::Rc;
+use subtle::ConstantTimeEq;
 
 pub enum Cors {
     Off,
@@ -20,7 +18,10 @@ pub enum Cors {
 }
 
 pub struct Access {
-    pub tokens: Vec<TokenDigest>,
+    /// Everyone who has a static token.
+    pub holders: Vec<Rc<Identity>>,
+    /// `None` without `--callers`, when any valid JWT has full rights.
+    jwt_rules: Option<Vec<JwtRule>>,
     pub cors: Cors,
     pub allowed_hosts: Option<Vec<String>>,
     /// Header names, each with its variable.
@@ -37,42 +38,116 @@ impl Access {
                 .map(|(header, variable)| (header.to_owned(), variable.to_owned()))
                 .ok_or("--headerToEnv takes HEADER=VARIABLE")
         };
+        let callers = settings.text("callers").map(|path| Callers::load(Path::new(path), settings)).transpose()?;
         Ok(Self {
-            tokens: tokens(settings)?,
+            holders: holders(settings, callers.as_ref())?,
+            jwt_rules: callers.map(|callers| callers.by_jwt),
             cors: cors(settings.list("cors"), warnings)?,
             allowed_hosts: settings.names("allowedHosts")?,
             header_to_env: settings.names("headerToEnv")?.iter().flatten().map(mapping).collect::<Result<_, _>>()?,
         })
     }
 
-    /// Whether `text` is a token, a list with one, or a header with one.
+    pub fn demands_token(&self) -> bool {
+        !self.holders.is_empty() || self.has_callers_file()
+    }
+
+    pub fn has_callers_file(&self) -> bool {
+        self.jwt_rules.is_some()
+    }
+
+    /// It takes as long whichever token matches.
+    pub fn holder_of(&self, offered: &TokenDigest) -> Option<&Rc<Identity>> {
+        let is_match = |it: &&Rc<Identity>| matches!(&it.proof, Proof::Token(own) if own.ct_eq(offered).into());
+        self.holders.iter().fold(None, |found, holder| Some(holder).filter(is_match).or(found))
+    }
+
+    /// Who the bearer of a valid JWT is. `None` if the callers file has no entry for it.
+    #[cfg_attr(not(test), expect(dead_code, reason = "nothing checks JWTs yet"))]
+    pub fn bearer_of(&self, subject: &str, client: &str, claims: &Value) -> Option<Identity> {
+        let proof = Proof::Jwt { subject: subject.into(), client: client.into() };
+        let Some(rules) = &self.jwt_rules else { return Some(Identity { proof, name: subject.into(), rights: None }) };
+        let rule = rules.iter().find(|rule| rule.matches(subject, claims))?;
+        Some(Identity { proof, name: format!("{}/{subject}", rule.name).into(), rights: Some(rule.rights.clone()) })
+    }
+
+    /// Whether a caller from before a reload may keep what it has. Its claims are not kept, so a connection that
+    /// never shows its JWT again must end if another entry could match it now.
+    pub fn still_grants(&self, identity: &Identity, before: &Self, shows_token_again: bool) -> bool {
+        match &identity.proof {
+            Proof::Token(token) => self.holder_of(token).is_some_and(|holder| **holder == *identity),
+            Proof::Jwt { .. } if self.jwt_rules == before.jwt_rules => true,
+            Proof::Jwt { .. } => {
+                let is_theirs = |rule: &&JwtRule| identity.name.split('/').next() == Some(&rule.name);
+                let [old, new] = [before, self].map(|access| access.jwt_rules.iter().flatten().find(is_theirs));
+                shows_token_again && new.is_some() && old == new
+            }
+        }
+    }
+
+    pub(super) fn named_servers(&self) -> impl Iterator<Item = &String> {
+        self.all_rights().flat_map(|rights| rights.servers.iter().flatten())
+    }
+
+    fn all_rights(&self) -> impl Iterator<Item = &Rc<Rights>> {
+        let of_jwts = self.jwt_rules.iter().flatten().map(|rule| &rule.rights);
+        self.holders.iter().filter_map(|holder| holder.rights.as_ref()).chain(of_jwts)
+    }
+
+    /// Whether `text` is a token, a list with one, a header with one, or a secret in a caller's `env`.
     pub(super) fn has_token_in(&self, text: &str) -> bool {
         let mut words = text.split([' ', ',', '\n']).chain([text.trim()]);
-        !self.tokens.is_empty() && words.any(|word| self.tokens.contains(&digest(word.as_bytes())))
+        let is_secret = |(name, value): (&str, &str)| protections::is_suggested_by(name) && value == text;
+        let entries = self.all_rights().flat_map(|rights| &rights.environment);
+        (!text.is_empty() && entries.filter_map(|entry| entry.to_str().ok()?.split_once('=')).any(is_secret))
+            || (!self.holders.is_empty() && words.any(|word| self.holder_of(&digest(word.as_bytes())).is_some()))
     }
 }
 
-fn tokens(settings: &Settings) -> Result<Vec<TokenDigest>, String> {
+fn checked_digest(place: &str, token: &str) -> Result<TokenDigest, String> {
+    match token.trim() {
+        "" => Err(format!("{place}: the token is empty")),
+        // An unquoted "Bearer TOKEN" would make that well-known word a token.
+        word if word.eq_ignore_ascii_case("bearer") => Err(format!("{place}: give the token without the word Bearer")),
+        token if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(digest(token.as_bytes())),
+        _ => Err(format!("{place}: a token is printable ASCII without spaces")),
+    }
+}
+
+fn plain_tokens(settings: &Settings) -> Result<Vec<TokenDigest>, String> {
     let mut tokens = Vec::new();
     if let Some(given) = settings.list("authToken") {
-        let none = given.is_empty().then(String::new);
-        tokens.extend(given.iter().cloned().chain(none).map(|token| ("--authToken".to_owned(), token)));
+        for token in given.iter().map(String::as_str).chain(given.is_empty().then_some("")) {
+            tokens.push(checked_digest("--authToken", token)?);
+        }
     }
     if let Some(path) = settings.text("authTokenFile") {
         let lines = read_lines(Path::new(path))?;
         if lines.is_empty() {
             return Err(format!("--authTokenFile: {path} holds no token"));
         }
-        tokens.extend(lines.into_iter().map(|(number, token)| (format!("{path}, line {number}"), token)));
+        for (number, token) in lines {
+            tokens.push(checked_digest(&format!("{path}, line {number}"), &token)?);
+        }
     }
-    let check = |(place, token): (String, String)| match token.trim() {
-        "" => Err(format!("{place}: the token is empty")),
-        // An unquoted "Bearer TOKEN" would make that well-known word a token.
-        word if word.eq_ignore_ascii_case("bearer") => Err(format!("{place}: give the token without the word Bearer")),
-        token if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(digest(token.as_bytes())),
-        _ => Err(format!("{place}: a token is printable ASCII without spaces")),
-    };
-    tokens.into_iter().map(check).collect()
+    Ok(tokens)
+}
+
+fn holders(settings: &Settings, callers: Option<&Callers>) -> Result<Vec<Rc<Identity>>, String> {
+    let mut holders: Vec<Rc<Identity>> = Vec::new();
+    for (number, token) in (1..).zip(plain_tokens(settings)?) {
+        let name = format!("token-{number}").into();
+        holders.push(Rc::new(Identity { proof: Proof::Token(token), name, rights: None }));
+    }
+    for rule in callers.iter().flat_map(|callers| &callers.by_token) {
+        let place = format!("--callers: caller \"{}\"", rule.name.escape_debug());
+        let proof = Proof::Token(checked_digest(&place, &rule.token)?);
+        if let Some(other) = holders.iter().find(|other| other.proof == proof) {
+            return Err(format!("{place} has the same token as {}, so its rights would be in doubt", other.name));
+        }
+        holders.push(Rc::new(Identity { proof, name: rule.name.as_str().into(), rights: Some(rule.rights.clone()) }));
+    }
+    Ok(holders)
 }
 
 fn cors(origins: Option<&[String]>, warnings: &mut Vec<String>) -> Result<Cors, String> {
@@ -94,4 +169,37 @@ fn cors(origins: Option<&[String]>, warnings: &mut Vec<String>) -> Result<Cors, 
         warnings.push(format!("--cors {origin} matches nothing, because an origin starts with http:// or https://"));
     }
     Ok(Cors::Listed { exact, patterns })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::model::Config;
+    use serde_json::json;
+
+    fn access(callers: Value) -> Access {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, json!({"callers": callers}).to_string()).unwrap();
+        Config::for_test(&format!("--demo --callers {}", file.path().display())).access
+    }
+
+    #[test]
+    fn a_file_without_callers_lets_nobody_in() {
+        let access = access(json!({}));
+        assert!(access.demands_token() && access.bearer_of("anyone", "", &json!({})).is_none());
+    }
+
+    #[test]
+    fn a_reload_ends_what_a_changed_entry_granted() {
+        let staff = json!({"claims": {"groups": "staff"}});
+        let before = access(json!({"staff": staff}));
+        let identity = before.bearer_of("me", "app", &json!({"groups": ["staff"]})).unwrap();
+        assert_eq!(&*identity.name, "staff/me");
+        let grants =
+            |callers| [true, false].map(|again| access(Value::clone(callers)).still_grants(&identity, &before, again));
+        let (same, with_other) =
+            (json!({"staff": staff, "a": {"token": "t"}}), json!({"staff": staff, "b": {"subject": "b"}}));
+        let narrowed = json!({"staff": {"claims": {"groups": "staff"}, "servers": []}});
+        assert_eq!([&same, &with_other, &narrowed].map(grants), [[true, true], [true, false], [false, false]]);
+    }
 }

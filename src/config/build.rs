@@ -59,7 +59,13 @@ impl Config {
         if servers.iter().any(|it| matches!(&it.source, Source::Remote(it) if proxies.is_bypassed_for(&it.origin))) {
             warnings.push("Ignoring ALL_PROXY and connecting directly: only http:// proxies are supported".into());
         }
-        let is_port_open = output != Output::Stdio && errand.is_none() && access.tokens.is_empty();
+        if output == Output::Stdio && access.has_callers_file() {
+            return Err("--callers is for listening: on stdio there is no token to tell callers by".into());
+        }
+        for name in access.named_servers().filter(|name| !servers.iter().any(|server| server.name == **name)) {
+            warnings.push(format!("--callers names the server \"{}\", which is not served", name.escape_debug()));
+        }
+        let is_port_open = output != Output::Stdio && errand.is_none() && !access.demands_token();
         protections::check_variables(&settings, &text, is_port_open, &mut warnings)?;
         let ca_files =
             [settings.text("caFile"), settings.variable("SSL_CERT_FILE").filter(|path| Path::new(path).exists())];
@@ -129,7 +135,10 @@ fn servers(
         }
         [(first, _), (second, _), ..] => return Err(format!("--{first} and --{second} each name a server; give one")),
     };
-    Ok(Servers { served: vec![ServerConfig { name: "default".into(), source, policy }], ..Servers::default() })
+    Ok(Servers {
+        served: vec![ServerConfig { name: "default".into(), prefix: String::new(), source, policy }],
+        ..Servers::default()
+    })
 }
 
 fn output(settings: &Settings, is_from_file: bool, is_bridge: bool) -> Result<Output, String> {

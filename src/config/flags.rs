@@ -107,6 +107,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         &[
             many("authToken", "TOKEN", "Demand this token as Authorization: Bearer or X-API-Key"),
             one("authTokenFile", "FILE", "Demand one of these tokens, one a line"),
+            one("callers", "FILE", "Give each caller its own token, rights and limits; SIGHUP reloads it"),
             many("cors", "ORIGIN", "Allow web origins, exact or /regex/; alone it allows all"),
             many("allowedHosts", "HOST", "Refuse requests for any other Host"),
             many("allowTools", "PATTERN", "Offer only tools that match (* and ?)"),

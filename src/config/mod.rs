@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod build;
+mod callers;
 mod cgroup;
 pub mod cli;
 pub mod command;
@@ -10,6 +11,7 @@ mod entry;
 mod env_file;
 mod file;
 mod flags;
+pub mod identity;
 pub mod model;
 pub mod oauth;
 mod problem;

@@ -5,7 +5,7 @@ use super::cli::Settings;
 use super::command::Launch;
 use super::oauth::Errand;
 use super::remote::RemoteConfig;
-use crate::mcp::tools::ToolFilter;
+use crate::mcp::tools::{ToolAccess, ToolFilter};
 use crate::mcp::version::Version;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -57,11 +57,17 @@ impl Policy {
 #[derive(PartialEq)]
 pub struct ServerConfig {
     pub name: String,
+    /// What the merged endpoint puts before the names of its tools and prompts.
+    pub prefix: String,
     pub source: Source,
     pub policy: Policy,
 }
 
 impl ServerConfig {
+    pub fn tool_access<'a>(&'a self, of_caller: Option<&'a ToolFilter>) -> ToolAccess<'a> {
+        ToolAccess { prefix: &self.prefix, of_server: &self.policy.tools, of_caller }
+    }
+
     pub fn is_remote(&self) -> bool {
         matches!(self.source, Source::Remote(_))
     }
@@ -136,6 +142,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// Whether SIGHUP reloads it.
+    pub fn is_reloadable(&self) -> bool {
+        self.is_from_file || self.access.has_callers_file()
+    }
+
     pub fn has_tls_remote(&self) -> bool {
         self.servers.iter().any(|server| matches!(&server.source, Source::Remote(remote) if remote.origin.is_tls))
     }

@@ -3,12 +3,12 @@
 use super::head::Head;
 use super::responder::Responder;
 use crate::codec::http_head;
-use crate::config::access::{self, Access, Cors};
+use crate::config::access::{Access, Cors};
+use crate::config::identity::digest;
 use crate::hub::ports::Caller;
 use crate::rpc::fault::Fault;
 use std::ffi::CString;
 use std::net::IpAddr;
-use subtle::{Choice, ConstantTimeEq};
 
 fn without_port(authority: &str) -> &str {
     authority
@@ -53,25 +53,21 @@ pub fn check_host(access: &Access, host: Option<&[u8]>) -> Result<(), Fault> {
 
 /// Also tells the responder whether a token was offered.
 pub fn identify(access: &Access, head: &Head, responder: &mut Responder) -> Result<Caller, Fault> {
-    let mut caller = Caller::default();
-    if !access.tokens.is_empty() {
+    let mut identity = None;
+    if access.demands_token() {
         let authorization = head.text("authorization").and_then(|value| value.split_once(' '));
         let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
         let tokens = [bearer, head.text("x-api-key")];
         responder.was_offered_token = tokens.iter().any(Option::is_some);
-        let mut offered = tokens.into_iter().flatten().map(|token| access::digest(token.trim().as_bytes()));
-        let known = offered
-            .find(|offered| access.tokens.iter().fold(Choice::from(0), |any, token| any | token.ct_eq(offered)).into());
-        caller.token = known.ok_or_else(|| {
-            Fault::http(401, "Send a valid token, as Authorization: Bearer or X-API-Key (--authToken)")
-        })?;
+        identity = tokens.into_iter().flatten().find_map(|token| access.holder_of(&digest(token.trim().as_bytes())));
+        if identity.is_none() {
+            return Err(Fault::http(401, "Send a valid token, as Authorization: Bearer or X-API-Key (--authToken)"));
+        }
     }
     let entries = access.header_to_env.iter().filter_map(|(header, variable)| {
         CString::new([variable.as_bytes(), b"=", http_head::values(head.headers, header).next()?].concat()).ok()
     });
-    let entries: Vec<CString> = entries.collect();
-    caller.variables = (!entries.is_empty()).then(|| entries.into());
-    Ok(caller)
+    Ok(Caller::new(identity.cloned(), entries.collect()))
 }
 
 #[cfg(test)]

@@ -21,6 +21,8 @@ pub struct Responder {
     pub session: Option<SessionName>,
     /// Some clients end their whole session at any HTTP error, so there a call's failure goes with status 200.
     pub is_in_session: bool,
+    /// The seconds that a caller past its rate must wait.
+    pub retry_after: u8,
 }
 
 /// What a web page may read beside the body.
@@ -45,6 +47,7 @@ fn status_lines(status: u16) -> &'static str {
         426 => {
             "HTTP/1.1 426 Upgrade Required\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
         }
+        429 => "HTTP/1.1 429 Too Many Requests\r\n",
         431 => "HTTP/1.1 431 Request Header Fields Too Large\r\n",
         503 => "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n",
         _ => "HTTP/1.1 500 Internal Server Error\r\n",
@@ -78,6 +81,9 @@ impl Responder {
             (false, _) => outbox.push("Connection: close\r\n"),
             (true, false) => outbox.push("Connection: keep-alive\r\n"),
             (true, true) => {}
+        }
+        if status == 429 {
+            outbox.push_format(format_args!("Retry-After: {}\r\n", self.retry_after));
         }
         if status == 401 {
             let error = if self.was_offered_token { r#", error="invalid_token""# } else { "" };

@@ -167,6 +167,7 @@ impl Response {
     ) -> bool {
         match order {
             Order::Identify(name) => responder.session = Some(name),
+            Order::RetryAfter(seconds) => responder.retry_after = seconds,
             Order::Accepted if self.form == Form::Json || deadline.is_some() => {}
             Order::Accepted => {
                 *deadline =
@@ -206,7 +207,7 @@ impl Response {
 
     /// The reply came first, so head and body leave in one write.
     fn send_whole(&self, context: &mut Context, responder: &Responder, delivery: &Delivery) {
-        let status = if responder.is_in_session { 200 } else { delivery.status };
+        let status = if responder.is_in_session && delivery.status != 429 { 200 } else { delivery.status };
         if status != 200 || self.form != Form::Events {
             responder.json(context, status, &delivery.message);
             return;

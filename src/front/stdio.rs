@@ -79,7 +79,7 @@ impl Stdio {
         match order {
             Order::Send(delivery) => send(context, &delivery.message),
             Order::Finish | Order::Refuse(_) => self.is_closing = true,
-            Order::Opened(_) | Order::Identify(_) | Order::Accepted => {}
+            Order::Opened(_) | Order::Identify(_) | Order::RetryAfter(_) | Order::Accepted => {}
         }
     }
 }

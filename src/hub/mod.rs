@@ -3,6 +3,7 @@
 //! Each folder is a part that owns its records, and imports no other part. `router` passes values between them.
 
 mod admission;
+mod caller;
 mod calls;
 mod clients;
 mod context;

@@ -2,37 +2,18 @@
 
 use crate::base::arena::keys;
 use crate::base::message::Message;
-use crate::config::access::TokenDigest;
+
 use crate::config::model::ServerConfig;
 use crate::mcp::headers::ParamHeaders;
 use crate::mcp::names::{EventId, Secret, SessionName, Visitor};
 use crate::mcp::version::Version;
 use crate::rpc::fault::Fault;
-use std::ffi::CString;
+
 use std::rc::Rc;
 
+pub use super::caller::{Caller, Quota, Variables};
+
 keys!(ConnId, ServerId, SessionId, StreamId, CallId, LinkId, QuestionId);
-
-/// The `NAME=value` entries that `--headerToEnv` took from a request, if any.
-pub type Variables = Option<Rc<[CString]>>;
-
-/// Sessions, questions and parked calls belong to the caller that they began with.
-#[derive(Clone, Default, PartialEq)]
-pub struct Caller {
-    pub token: TokenDigest,
-    pub variables: Variables,
-}
-
-impl Caller {
-    #[cfg(test)]
-    pub fn for_test(token: u8) -> Self {
-        Self { token: [token; 20], variables: None }
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        self.variables.iter().flat_map(|all| all.iter()).map(|entry| entry.count_bytes() + 32).sum()
-    }
-}
 
 /// What the transport knows about where a message came from.
 pub struct Sender {
@@ -66,6 +47,8 @@ pub enum Order {
     Opened(Secret),
     /// The response must carry this session id.
     Identify(SessionName),
+    /// If the response has status 429, it must name these seconds.
+    RetryAfter(u8),
     /// The call will not be refused any more, so its response may begin.
     Accepted,
     Send(Delivery),

@@ -49,6 +49,8 @@ pub const BATCH_MEMBERS: usize = 100;
 pub const SPLICE_EDITS: usize = 8192;
 pub const TOOLS_A_PAGE: usize = 2500;
 pub const TOOL_PAGES: u32 = 100;
+/// Clients add a prefix of their own, and allow 64 in all.
+pub const MERGED_NAME_BYTES: usize = 48;
 pub const LOG_QUEUE_BYTES: usize = 256 * KIB;
 pub const LOG_LINE_BYTES: usize = 4 * KIB;
 /// Unsent output past which the peer that produces it is paused.
@@ -89,6 +91,8 @@ pub const REPLAY_EVENTS: usize = 256;
 pub const REPLAY_BYTES: usize = MIB;
 pub const QUESTIONS_A_LINK: usize = 256;
 pub const SUBSCRIPTIONS_A_LISTEN: usize = 1024;
+/// Callers with a `callsPerMinute` who have called within the last minute.
+pub const RATED_CALLERS: usize = 2048;
 pub const ABANDONED_CALLS: usize = 256;
 pub const TASK_TOKENS: usize = 1024;
 pub const PARKED_MESSAGES: usize = 32;

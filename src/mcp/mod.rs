@@ -10,6 +10,7 @@ pub mod headers;
 pub mod incoming;
 pub mod level;
 pub mod listen;
+pub mod merged_names;
 pub mod names;
 pub mod tools;
 pub mod version;

@@ -2,6 +2,7 @@
 
 use super::header_rules;
 use super::incoming::Incoming;
+use super::merged_names::merged_name;
 use crate::base::text::clip;
 use crate::limits::{LABEL_BYTES, TOOLS_A_PAGE};
 use crate::rpc::fault::{Fault, INVALID_PARAMS};
@@ -9,23 +10,43 @@ use crate::rpc::json;
 use crate::rpc::splice::Splice;
 use wildmatch::WildMatch;
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pattern {
+    pub text: String,
+    glob: WildMatch,
+}
+
+impl Pattern {
+    fn new(text: &str) -> Self {
+        Self { text: text.trim().to_owned(), glob: WildMatch::new(text.trim()) }
+    }
+
+    /// A pattern that spells out a server's prefix also matches its tools as the merged endpoint names them.
+    pub fn matches(&self, prefix: &str, name: &str) -> bool {
+        let names_server = !prefix.is_empty() && self.text.starts_with(prefix);
+        self.glob.matches(name)
+            || (names_server && self.glob.matches(&merged_name(prefix, name)))
+            || (names_server && self.glob.matches(&format!("{prefix}{name}")))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ToolFilter {
     /// A name must match every one of these lists.
-    allowed: Vec<Vec<WildMatch>>,
-    denied: Vec<WildMatch>,
+    allowed: Vec<Vec<Pattern>>,
+    denied: Vec<Pattern>,
 }
 
 impl ToolFilter {
     pub fn allow_only(&mut self, patterns: &[String]) {
-        self.allowed.push(patterns.iter().map(|pattern| WildMatch::new(pattern.trim())).collect());
+        self.allowed.push(patterns.iter().map(|pattern| Pattern::new(pattern)).collect());
     }
 
     pub fn deny(&mut self, patterns: &[String]) {
-        self.denied.extend(patterns.iter().map(|pattern| WildMatch::new(pattern.trim())));
+        self.denied.extend(patterns.iter().map(|pattern| Pattern::new(pattern)));
     }
 
-    pub fn patterns(&self) -> Vec<WildMatch> {
+    pub fn patterns(&self) -> Vec<Pattern> {
         self.allowed.iter().flatten().chain(&self.denied).cloned().collect()
     }
 
@@ -33,21 +54,42 @@ impl ToolFilter {
         self.allowed.is_empty() && self.denied.is_empty()
     }
 
+    fn permits(&self, prefix: &str, name: &str) -> bool {
+        let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(prefix, name));
+        self.allowed.iter().all(|list| matches(list)) && !matches(&self.denied)
+    }
+}
+
+/// All that decides which of one server's tools one caller has.
+#[derive(Clone, Copy)]
+pub struct ToolAccess<'a> {
+    pub prefix: &'a str,
+    pub of_server: &'a ToolFilter,
+    pub of_caller: Option<&'a ToolFilter>,
+}
+
+impl ToolAccess<'_> {
+    pub fn is_open(&self) -> bool {
+        self.of_server.is_open() && self.of_caller.is_none()
+    }
+
     pub fn permits(&self, name: Option<&str>) -> bool {
+        if self.is_open() {
+            return true;
+        }
         // A server in C would read a name only up to its first NUL.
         let name = name.filter(|name| name.len() <= 8 * LABEL_BYTES && !name.contains(char::is_control));
-        let matches = |patterns: &[WildMatch], name: &str| patterns.iter().any(|pattern| pattern.matches(name));
-        self.is_open()
-            || name
-                .is_some_and(|name| self.allowed.iter().all(|list| matches(list, name)) && !matches(&self.denied, name))
+        let mut filters = [self.of_server].into_iter().chain(self.of_caller);
+        name.is_some_and(|name| filters.all(|filter| filter.permits(self.prefix, name)))
     }
 
     /// Applies to every message, since a server may also run a `tools/call` that has no id.
-    pub fn check(&self, message: &Incoming) -> Result<(), Fault> {
+    /// `own_name` is the JSON that the server will get in place of the message's name, if any.
+    pub fn check(&self, message: &Incoming, own_name: Option<&str>) -> Result<(), Fault> {
         if self.is_open() {
             return Ok(());
         }
-        let (envelope, name) = (&message.envelope, message.name.and_then(json::string));
+        let (envelope, name) = (&message.envelope, own_name.or(message.name).and_then(json::string));
         let is_call = envelope.method.trim().eq_ignore_ascii_case("tools/call");
         let is_disguised_list =
             envelope.method != "tools/list" && envelope.method.trim().eq_ignore_ascii_case("tools/list");
@@ -60,11 +102,8 @@ impl ToolFilter {
         }
         if is_call && !self.permits(name.as_deref()) {
             let name = clip(name.as_deref().unwrap_or_default(), LABEL_BYTES);
-            return Err(Fault::new(
-                200,
-                INVALID_PARAMS,
-                format!("Tool {name} is not available (--allowTools, --denyTools)"),
-            ));
+            let flags = if self.of_caller.is_some() { "--callers" } else { "--allowTools, --denyTools" };
+            return Err(Fault::new(200, INVALID_PARAMS, format!("Tool {name} is not available ({flags})")));
         }
         Ok(())
     }
@@ -82,7 +121,7 @@ fn has_lookalike(object: &str, names: &[&str]) -> bool {
 
 /// What has to change in a list of tools on its way to one client.
 pub struct ListView<'a> {
-    pub filter: &'a ToolFilter,
+    pub filter: ToolAccess<'a>,
     pub hides_tasks: bool,
     /// Legacy clients accept only object schemas for a tool's output.
     pub needs_object_output: bool,
@@ -133,5 +172,25 @@ impl ListView<'_> {
             !(is_hidden || (self.needs_object_output && member.is("outputSchema") && !is_object_schema()))
         });
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn permitted(prefix: &str, allowed: &str, denied: &str) -> Vec<&'static str> {
+        let (mut of_server, mut of_caller) = (ToolFilter::default(), ToolFilter::default());
+        of_server.allow_only(&[allowed.into()]);
+        of_caller.deny(&[denied.into()]);
+        let access = ToolAccess { prefix, of_server: &of_server, of_caller: Some(&of_caller) };
+        ["read", "read.all", "write"].into_iter().filter(|name| access.permits(Some(name))).collect()
+    }
+
+    #[test]
+    fn a_pattern_matches_a_merged_name_only_if_it_spells_out_the_prefix() {
+        assert_eq!(permitted("reader__", "read*", "none"), ["read", "read.all"]);
+        assert_eq!(permitted("git__", "git__*", "git__read_all"), ["read", "write"]);
+        assert_eq!(permitted("git__", "*", "files__*"), ["read", "read.all", "write"]);
     }
 }

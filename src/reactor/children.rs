@@ -56,7 +56,7 @@ impl<O: Os> Reactor<O> {
         };
         let (id, started_ticks, subreaper) =
             (self.children.next_id(), self.os.ticks_since_boot(), !self.hub.config.keep_daemons);
-        match self.os.spawn(launch, variables.as_deref().unwrap_or_default(), subreaper, id.index()) {
+        match self.os.spawn(launch, variables.as_ref().map_or(&[], |own| &own.entries), subreaper, id.index()) {
             Ok(spawned) => {
                 log::debug!("Started server {} as process {}: {:?}", server.name, spawned.pid, launch.argv);
                 self.children.insert(Child {

@@ -81,7 +81,7 @@ pub struct Linux {
 impl Linux {
     pub fn new(config: &Config) -> io::Result<Self> {
         // With a servers file HUP only reloads, which is wanted under nohup too.
-        let ignores_hangup = signals::is_hangup_ignored() && (config.check || !config.is_from_file);
+        let ignores_hangup = signals::is_hangup_ignored() && (config.check || !config.is_reloadable());
         let mut linux = Self {
             poll: Poll::new()?,
             events: Events::with_capacity(256),

@@ -35,7 +35,7 @@ impl<O: Os> Reactor<O> {
             let is_one_off = self.hub.config.check || self.hub.config.errand.is_some();
             match signal {
                 libc::SIGCHLD => {}
-                libc::SIGHUP if self.hub.config.is_from_file && !is_one_off => {
+                libc::SIGHUP if self.hub.config.is_reloadable() && !is_one_off => {
                     if is_running {
                         self.reload().unwrap_or_else(|error| log::error!("The configuration stays as it was: {error}"));
                     }
@@ -53,7 +53,10 @@ impl<O: Os> Reactor<O> {
     }
 
     fn reload(&mut self) -> Result<(), String> {
-        let config = Config::new(self.hub.config.settings.clone())?;
+        let mut config = Config::new(self.hub.config.settings.clone())?;
+        if !config.is_from_file {
+            config.servers.clone_from(&self.hub.config.servers);
+        }
         // A file that is missing for a moment must not end a server's sessions.
         let is_served = |name: &str| self.hub.config.servers.iter().any(|server| server.name == name);
         if let Some(entry) = config.unserved.iter().find(|entry| is_served(&entry.name)) {

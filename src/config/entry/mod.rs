@@ -9,6 +9,7 @@ use super::model::{Policy, ServerConfig};
 use super::problem::Problem;
 use super::units;
 use super::variables::{Pairs, Place, Variables};
+use crate::mcp::merged_names;
 use serde_json::Value;
 
 pub struct Entry<'a> {
@@ -55,7 +56,11 @@ impl<'a> Entry<'a> {
         let policy = self.policy(defaults)?;
         let Some(source) = self.source()? else { return Ok(None) };
         self.check_keys(&source)?;
-        Ok(Some(ServerConfig { name: self.name.to_owned(), source, policy }))
+        let prefix = match self.parsed("prefix", "a string", |text| Some(merged_names::chosen_prefix(text.trim())))? {
+            Some(chosen) => chosen,
+            None => merged_names::default_prefix(self.name),
+        };
+        Ok(Some(ServerConfig { name: self.name.to_owned(), prefix, source, policy }))
     }
 
     fn get(&self, key: &str) -> Option<&'a Value> {

@@ -1,17 +1,20 @@
 //! Who gets a session or a child, who waits, and who makes way, by count and by measured memory.
 //! This part sees no record. The router gives it plain figures, and carries out what it decides.
 
+mod rates;
 mod sizes;
 mod victims;
 
 #[cfg(test)]
 mod tests;
 
+pub use rates::Rates;
 pub use sizes::Sizes;
 pub use victims::{Candidate, Victim, best_victim};
 
-use super::ports::{LinkId, ServerId, SessionId};
+use super::ports::{LinkId, Quota, ServerId, SessionId};
 use crate::base::Time;
+use crate::base::table::Table;
 use crate::config::model::Limits;
 use crate::limits;
 use std::collections::{BTreeMap, BTreeSet};
@@ -81,6 +84,8 @@ pub struct Admission {
     sessions: BTreeSet<SessionId>,
     links: BTreeMap<LinkId, Applicant>,
     sizes: Sizes,
+    /// For the links of callers who may have only so many backs.
+    quotas: Table<LinkId, Quota>,
     /// Why the queue of links last stood still.
     reason_to_wait: Option<&'static str>,
     /// How many more clients may be evicted before it is known what came of the last. Handshakes earn it.
@@ -120,6 +125,43 @@ impl Admission {
         }
     }
 
+    pub fn set_quota(&mut self, id: LinkId, quota: Quota) {
+        self.quotas.insert(id, quota);
+    }
+
+    pub fn forget_link(&mut self, id: LinkId) {
+        self.quotas.remove(id);
+    }
+
+    fn counts_for(&self, link: LinkId, quota: &Quota) -> bool {
+        self.quotas.get(link).is_some_and(|other| other.name == quota.name)
+    }
+
+    /// Whether the caller has room for a back that is running already, such as a spare.
+    pub fn is_within(&self, quota: &Quota) -> bool {
+        self.quotas.iter().filter(|(_, other)| other.name == quota.name).count() < quota.most
+    }
+
+    fn is_at_quota<'a>(&self, id: LinkId, occupants: impl Iterator<Item = &'a Occupant>) -> bool {
+        let Some(quota) = self.quotas.get(id) else { return false };
+        occupants.filter(|occupant| self.counts_for(occupant.link, quota)).count() >= quota.most
+    }
+
+    /// The first link of each caller that waits only for itself, and has no back on its way out.
+    pub fn held_by_quota(&self, occupants: &[Occupant]) -> Vec<LinkId> {
+        let mut callers = BTreeSet::new();
+        let is_first = |id: &LinkId| self.quotas.get(*id).is_some_and(|quota| callers.insert(&quota.name));
+        let staying = || occupants.iter().filter(|occupant| !occupant.is_leaving);
+        self.links.keys().copied().filter(is_first).filter(|&id| self.is_at_quota(id, staying())).collect()
+    }
+
+    /// What of its own a caller at its quota gives up, so that `waiting` can start.
+    pub fn own_victim(&self, now: Time, waiting: LinkId, mut candidates: Vec<Candidate>) -> Option<Victim> {
+        let quota = self.quotas.get(waiting)?;
+        candidates.retain(|it| it.links.iter().any(|&link| self.counts_for(link, quota) && !self.is_queued(link)));
+        best_victim(now, &candidates)
+    }
+
     pub fn unqueue_link(&mut self, id: LinkId) {
         self.links.remove(&id);
         if self.links.is_empty() {
@@ -135,7 +177,10 @@ impl Admission {
         !self.links.is_empty()
     }
 
-    pub fn reason_to_wait(&self) -> &'static str {
+    pub fn reason_to_wait(&self, id: LinkId, occupants: &[Occupant]) -> &'static str {
+        if self.is_at_quota(id, occupants.iter()) {
+            return "this caller's maxChildren in --callers";
+        }
         self.reason_to_wait.unwrap_or("--maxChildren")
     }
 
@@ -180,7 +225,7 @@ impl Admission {
     pub fn next_step(&mut self, now: Time, limits: &Limits, occupants: &[Occupant]) -> Step {
         let mut being_sized = Vec::new();
         for (&id, &applicant) in &self.links {
-            if being_sized.contains(&applicant.server) {
+            if being_sized.contains(&applicant.server) || self.is_at_quota(id, occupants.iter()) {
                 continue;
             }
             if let Some(flag) = self.limit_reached(limits, applicant, occupants.iter()) {

@@ -65,7 +65,7 @@ fn the_first_child_starts_however_large_even_beside_a_remote() {
     scene.occupy(2, None);
     scene.apply(3, false);
     assert_eq!(scene.step(LATER), Step::MakeRoom(id(3)));
-    assert_eq!(scene.admission.reason_to_wait(), "--maxChildMemory");
+    assert_eq!(scene.admission.reason_to_wait(id(9), &[]), "--maxChildMemory");
     scene.occupants.remove(0);
     assert_eq!(scene.step(LATER), Step::Start(id(3)));
 }
@@ -184,4 +184,23 @@ fn the_estimate_recovers_from_a_new_childs_peak_while_others_wait() {
         sizes.seen(id(1))
     };
     assert_eq!([measure(10, false), measure(50, true)], [Some(100 * MIB), Some(8 * MIB)]);
+}
+
+#[test]
+fn a_caller_at_its_quota_holds_up_nobody_and_evicts_only_its_own() {
+    let mut scene = Scene::new("");
+    let quota = Quota { name: "ana".into(), most: 1 };
+    [1, 2].into_iter().for_each(|link| scene.occupy(link, Some(MIB)));
+    [3, 4].into_iter().for_each(|link| scene.apply(link, false));
+    [2, 3].into_iter().for_each(|link| scene.admission.set_quota(id(link), quota.clone()));
+    assert_eq!(scene.step(LATER), Step::Start(id(4)));
+    assert_eq!(scene.admission.held_by_quota(&scene.occupants), [id(3)]);
+    let idle = |link| Candidate {
+        victim: Victim::Session(id(link)),
+        last_call: Time::ZERO,
+        has_stream: false,
+        links: [id(link)].into(),
+    };
+    assert_eq!(scene.admission.own_victim(LATER, id(3), vec![idle(1)]), None);
+    assert_eq!(scene.admission.own_victim(LATER, id(3), vec![idle(1), idle(2)]), Some(Victim::Session(id(2))));
 }

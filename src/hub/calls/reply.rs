@@ -88,7 +88,7 @@ impl Call {
         if self.method == Method::ListTools {
             let is_modern = from.era() == Era::Modern;
             let view = ListView {
-                filter: &from.config.policy.tools,
+                filter: from.config.tool_access(self.caller().tools()),
                 hides_tasks,
                 needs_object_output: is_modern && self.era() == Era::Legacy,
                 checks_header_marks: is_modern && from.config.is_remote(),

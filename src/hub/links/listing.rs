@@ -7,17 +7,17 @@ use super::link::{Link, OwnRequest};
 use crate::hub::context::Context;
 use crate::limits;
 use crate::mcp::header_rules::HeaderRules;
+use crate::mcp::tools::Pattern;
 use crate::mcp::version::Era;
 use crate::rpc::json;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use wildmatch::WildMatch;
 
 #[derive(Default)]
 pub struct ToolSurvey {
     /// How many tools the filter lets through.
     pub offered: usize,
     /// The patterns of the filter that match no tool.
-    pub unmatched: Vec<WildMatch>,
+    pub unmatched: Vec<Pattern>,
     /// The list went past a limit, so the headers of some tools are not known.
     pub is_cut_short: bool,
 }
@@ -31,7 +31,7 @@ pub(super) struct ToolListing {
 
 impl Link {
     /// Does nothing while a listing is under way.
-    pub fn list_tools(&mut self, cx: &mut Context, patterns: Vec<WildMatch>) {
+    pub fn list_tools(&mut self, cx: &mut Context, patterns: Vec<Pattern>) {
         if !self.own_requests().iter().any(|(_, request)| matches!(request, OwnRequest::ListTools(_))) {
             let survey = ToolSurvey { unmatched: patterns, ..ToolSurvey::default() };
             let listing = ToolListing { rules: HeaderRules::new(&cx.budget), survey, pages: 0, first_page: None };
@@ -79,8 +79,11 @@ impl Link {
         listing.survey.is_cut_short |= listing.rules.learn(tools).is_err();
         for tool in json::elements(tools) {
             let name = json::get_string(tool, "name");
-            listing.survey.offered += usize::from(self.config().policy.tools.permits(name.as_deref()));
-            listing.survey.unmatched.retain(|pattern| !name.as_ref().is_some_and(|name| pattern.matches(name)));
+            listing.survey.offered += usize::from(self.config().tool_access(None).permits(name.as_deref()));
+            listing
+                .survey
+                .unmatched
+                .retain(|pattern| !name.as_ref().is_some_and(|name| pattern.matches(&self.config().prefix, name)));
         }
     }
 }

@@ -17,7 +17,7 @@ fn need<'a>(config: &'a ServerConfig, session: Option<u64>, variables: &'a Varia
 }
 
 fn variables(entry: &str) -> Variables {
-    Some([CString::new(entry).unwrap()].into())
+    crate::hub::ports::Caller::new(None, vec![CString::new(entry).unwrap()]).variables
 }
 
 #[test]

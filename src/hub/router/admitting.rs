@@ -92,8 +92,21 @@ impl Hub {
                 }
                 Step::Wait => {}
             }
+            self.make_room_within_quotas()?;
             self.admit_later();
             break;
+        }
+        Ok(())
+    }
+
+    fn make_room_within_quotas(&mut self) -> Checked {
+        if !self.config.access.has_callers_file() {
+            return Ok(());
+        }
+        for id in self.admission.held_by_quota(&self.occupants()) {
+            if let Some(victim) = self.admission.own_victim(self.now, id, self.spare_things()?) {
+                self.evict(victim)?;
+            }
         }
         Ok(())
     }

@@ -188,7 +188,7 @@ impl Hub {
     fn pass_check(&mut self, id: LinkId, survey: ToolSurvey) -> Checked {
         let link = self.links.get(id)?;
         for pattern in survey.unmatched {
-            log::warn!("Server {} has no tool that the filter's pattern {pattern} matches", link.config().name);
+            log::warn!("Server {} has no tool that the filter's pattern {} matches", link.config().name, pattern.text);
         }
         let (era, version) =
             (if link.era() == Era::Modern { "modern" } else { "legacy" }, required(link.greeting())?.version());

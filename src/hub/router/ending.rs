@@ -37,6 +37,7 @@ impl Hub {
         }
         let own_server = self.links.remove(&mut self.cx, id)?;
         self.leases.remove(id);
+        self.admission.forget_link(id);
         self.audiences.forget(id);
         self.needs_admission |= self.admission.has_queued_links();
         for server in self.servers.ids_where(|server| server.config().policy.spares > 0) {
@@ -129,10 +130,11 @@ impl Hub {
         server.note_outcome(outcome, (!call.is_listening()).then_some(duration));
         let (name, (method, tool)) = (server.config().name.as_str(), call.labels());
         let (duration_ms, outcome) = (duration.as_millis() as u64, Outcome::NAMES[outcome as usize]);
-        if tool.is_empty() {
-            log::info!(server = name, method, duration_ms, outcome; "call");
-        } else {
-            log::info!(server = name, method, tool, duration_ms, outcome; "call");
+        match (tool, call.caller().name().map(|name| &**name)) {
+            ("", None) => log::info!(server = name, method, duration_ms, outcome; "call"),
+            (_, None) => log::info!(server = name, method, tool, duration_ms, outcome; "call"),
+            ("", Some(caller)) => log::info!(server = name, method, duration_ms, outcome, caller; "call"),
+            (_, Some(caller)) => log::info!(server = name, method, tool, duration_ms, outcome, caller; "call"),
         }
         Ok(())
     }

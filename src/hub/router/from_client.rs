@@ -9,7 +9,7 @@ use crate::hub::calls::{Call, Resumed, Speaker};
 use crate::hub::clients::{Departure, Exchange, Resumption, Transport};
 use crate::hub::facts::{Client, Outcome, Role};
 use crate::hub::policy;
-use crate::hub::ports::{CallId, Carrier, ConnId, Sender, SessionId, StreamId};
+use crate::hub::ports::{CallId, Carrier, ConnId, Order, Sender, SessionId, StreamId};
 use crate::hub::questions::Answer;
 use crate::limits::{self, Share};
 use crate::mcp::code::SESSION_NOT_FOUND;
@@ -24,7 +24,10 @@ use crate::rpc::json;
 impl Hub {
     /// A front may hold the ids of a server that was reloaded, or of a session that has ended.
     fn check_sender(&self, sender: &Sender) -> Result<(), Fault> {
-        self.servers.find(sender.server).ok_or_else(|| Fault::busy(SERVER_GONE))?;
+        let server = self.servers.find(sender.server).ok_or_else(|| Fault::busy(SERVER_GONE))?;
+        if !sender.caller.may_use(&server.config().name) {
+            return Err(Fault::http(403, "This caller may not use this server (--callers)"));
+        }
         self.check_session(sender.session)
     }
 
@@ -133,13 +136,14 @@ impl Hub {
     /// Everything that can be refused before a child is started for it.
     fn vet(&mut self, id: CallId, request: &Incoming) -> Result<(), Fault> {
         self.check_not_draining()?;
+        self.check_rate(id)?;
         let call = self.calls.get(id)?;
         let config = self.servers.get(call.server())?.config();
         if call.era() == Era::Modern {
             request.check_modern()?;
             for_modern_client::check_input_responses(request)?;
         }
-        config.policy.tools.check(request)?;
+        config.tool_access(call.caller().tools()).check(request, None)?;
         // Tasks would die with a one-request child, and be visible to the other clients of a shared one.
         let is_homeless_task = request.method == Method::Tasks
             && (call.session().is_none() || policy::sessions_share(config, self.config.output));
@@ -158,6 +162,15 @@ impl Hub {
         }
     }
 
+    fn check_rate(&mut self, id: CallId) -> Result<(), Fault> {
+        let call = self.calls.get(id)?;
+        let Some(per_minute) = call.caller().rights().and_then(|rights| rights.calls_per_minute) else { return Ok(()) };
+        let Err(wait) = self.rates.spend(self.now, required(call.caller().name())?, per_minute) else { return Ok(()) };
+        let seconds = wait.as_millis().div_ceil(1000).max(1) as u8;
+        self.clients.order(&mut self.cx, required(call.stream())?, Order::RetryAfter(seconds))?;
+        Err(Fault::http(429, format!("This caller may make {per_minute} calls a minute; try again in {seconds} s")))
+    }
+
     fn resume_parked(
         &mut self,
         id: CallId,
@@ -168,7 +181,7 @@ impl Hub {
     ) -> Result<(), Fault> {
         retry.check_modern()?;
         for_modern_client::check_input_responses(retry)?;
-        self.servers.get(sender.server)?.config().policy.tools.check(retry)?;
+        self.servers.get(sender.server)?.config().tool_access(sender.caller.tools()).check(retry, None)?;
         let resumed = self.calls.resume(&self.cx, id, sender, stream, retry)?;
         self.clients.expect_reply(stream, id)?;
         let outcome = match resumed {
@@ -241,8 +254,8 @@ impl Hub {
         if notice.envelope.kind == Kind::Response {
             return self.take_answer(sender, text, &notice.envelope);
         }
-        let filter = &self.servers.get(sender.server)?.config().policy.tools;
-        filter.check(notice).map_err(|fault| Fault { status: 400, ..fault })?;
+        let access = self.servers.get(sender.server)?.config().tool_access(sender.caller.tools());
+        access.check(notice, None).map_err(|fault| Fault { status: 400, ..fault })?;
         if notice.envelope.method == "notifications/cancelled" {
             return self.cancel(sender, text, notice);
         }

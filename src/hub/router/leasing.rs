@@ -29,7 +29,10 @@ impl Hub {
             is_initialize: request.is_initialize(),
             has_server_state: call.era() == Era::Modern && request.request_state.is_some(),
         };
-        let link = match self.leases.choose(&need) {
+        let (choice, quota) = (self.leases.choose(&need), call.caller().quota());
+        // A child that everyone shares counts for nobody.
+        let is_own = !matches!(choice, Choice::Use(_) | Choice::Open(Role::Shared)) || need.variables.is_some();
+        let link = match choice {
             Choice::Use(link) => link,
             Choice::Open(Role::Shared) => self.open_shared_link(server, call.caller().variables.clone())?,
             Choice::Open(role) => self.open_link_for(id, request, role)?,
@@ -39,6 +42,9 @@ impl Hub {
             }
             Choice::UnknownState => return Err(unknown_state()),
         };
+        if let Some(quota) = quota.filter(|_| is_own) {
+            self.admission.set_quota(link, quota);
+        }
         if let Some(session) = session {
             self.leases.add_session(link, session)?;
         }
@@ -64,7 +70,8 @@ impl Hub {
             ),
             None => Hello::Composed(terms()),
         };
-        if variables.is_some() || policy.spares == 0 {
+        let is_at_quota = || call.caller().quota().is_some_and(|quota| !self.admission.is_within(&quota));
+        if variables.is_some() || policy.spares == 0 || is_at_quota() {
             return self.open_link(server, role, variables, Some(hello));
         }
         let [spare, stale] = self.leases.take_spare(server, policy.spares, role, hello.terms())?;

@@ -3,6 +3,7 @@
 use super::Hub;
 use super::lookups::SERVER_GONE;
 use crate::base::bug::Checked;
+use crate::config::access::Access;
 use crate::config::model::Config;
 use crate::hub::facts::Role;
 use crate::hub::policy;
@@ -63,8 +64,7 @@ impl Hub {
         for id in self.servers.ids_where(|server| !config.servers.contains(server.config())) {
             self.end_server(id, SERVER_GONE).ok();
         }
-        let tokens = &config.access.tokens;
-        self.revoke(|caller| !tokens.is_empty() && !tokens.contains(&caller.token)).ok();
+        self.revoke(&config.access).ok();
         for new in &config.servers {
             if !self.servers.iter().any(|(_, server)| server.config() == new) {
                 self.servers.add(new.clone());
@@ -73,15 +73,19 @@ impl Hub {
         self.config = config;
     }
 
-    fn revoke(&mut self, is_revoked: impl Fn(&Caller) -> bool) -> Checked {
-        let fault = Fault::failed("The token is no longer valid");
-        for session in self.clients.sessions_where(|session| is_revoked(session.caller())) {
+    fn revoke(&mut self, access: &Access) -> Checked {
+        let (fault, before) = (Fault::failed("The token is no longer valid"), self.config.clone());
+        let is_revoked = |caller: &Caller, shows_token_again| {
+            let identity = caller.identity.as_ref();
+            identity.is_some_and(|identity| !access.still_grants(identity, &before.access, shows_token_again))
+        };
+        for session in self.clients.sessions_where(|session| is_revoked(session.caller(), !session.is_channel())) {
             self.close_session(session, &fault)?;
         }
-        self.calls
-            .ids_where(|call| is_revoked(call.caller()))
-            .into_iter()
-            .try_for_each(|call| self.fail_call(call, &fault))
+        for call in self.calls.ids_where(|call| is_revoked(call.caller(), true)) {
+            self.fail_call(call, &fault)?;
+        }
+        Ok(())
     }
 
     fn links_where(&self, is_wanted: impl Fn(LinkId, ServerId) -> bool) -> Vec<LinkId> {

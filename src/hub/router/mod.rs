@@ -53,7 +53,7 @@ mod timeouts;
 #[cfg(test)]
 mod invariants;
 
-use super::admission::Admission;
+use super::admission::{Admission, Rates};
 use super::calls::Calls;
 use super::clients::Clients;
 use super::context::Context;
@@ -93,6 +93,7 @@ pub struct Hub {
     questions: Questions,
     audiences: Audiences,
     admission: Admission,
+    rates: Rates,
     admission_timer: Timer,
     needs_admission: bool,
     is_draining: bool,
@@ -118,6 +119,7 @@ impl Hub {
             questions: Questions::default(),
             audiences: Audiences::default(),
             admission: Admission::default(),
+            rates: Rates::default(),
             admission_timer: Timer::default(),
             needs_admission: false,
             is_draining: false,

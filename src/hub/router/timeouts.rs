@@ -46,8 +46,11 @@ impl Hub {
             Due::NoRetry => self.end_call(id, None, Outcome::Timeout),
             Due::NextRound => self.start_next_round(id),
             Due::NoServer => {
-                let cause =
-                    if self.admission.is_queued(link) { self.admission.reason_to_wait() } else { "it keeps exiting" };
+                let cause = if self.admission.is_queued(link) {
+                    self.admission.reason_to_wait(link, &self.occupants())
+                } else {
+                    "it keeps exiting"
+                };
                 self.fail_call(id, &Fault::busy(format!("No server could be started within --queueTimeout ({cause})")))
             }
             Due::NoProgress => self.fail_call_as(

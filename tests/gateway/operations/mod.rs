@@ -2,6 +2,7 @@
 
 mod servers;
 
+mod callers;
 mod check;
 mod dialects;
 mod draining;

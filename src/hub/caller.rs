@@ -1,0 +1,110 @@
+//! Whose request this is. Sessions, questions and parked calls belong to the caller that they began with.
+
+use crate::config::identity::{Identity, Rights};
+use crate::mcp::tools::ToolFilter;
+use std::ffi::CString;
+use std::rc::Rc;
+
+/// What a child's environment has for one caller. A child is shared only where these are equal.
+#[derive(PartialEq)]
+pub struct OwnEnvironment {
+    /// Each is `NAME=value`.
+    pub entries: Vec<CString>,
+    /// Set if the callers file gave any, since one entry of it may match many people.
+    owner: Option<Rc<Identity>>,
+}
+
+pub type Variables = Option<Rc<OwnEnvironment>>;
+
+/// A caller's `maxChildren`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quota {
+    pub name: Rc<str>,
+    pub most: usize,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Caller {
+    /// `None` where the gateway asks for no token.
+    pub identity: Option<Rc<Identity>>,
+    pub variables: Variables,
+}
+
+fn name_of(entry: &CString) -> &[u8] {
+    entry.as_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
+}
+
+impl Caller {
+    /// `entries` is what `--headerToEnv` took from the request, which cannot replace what the callers file gives.
+    pub fn new(identity: Option<Rc<Identity>>, mut entries: Vec<CString>) -> Self {
+        let granted = identity.as_ref().and_then(|it| it.rights.as_ref()).map_or(&[][..], |it| &it.environment);
+        entries.retain(|entry| !granted.iter().any(|granted| name_of(granted) == name_of(entry)));
+        entries.extend_from_slice(granted);
+        let owner = if granted.is_empty() { None } else { identity.clone() };
+        Self { variables: (!entries.is_empty()).then(|| Rc::new(OwnEnvironment { entries, owner })), identity }
+    }
+
+    pub fn name(&self) -> Option<&Rc<str>> {
+        self.identity.as_ref().map(|identity| &identity.name)
+    }
+
+    /// `None` is full rights.
+    pub fn rights(&self) -> Option<&Rights> {
+        self.identity.as_ref()?.rights.as_deref()
+    }
+
+    pub fn may_use(&self, server: &str) -> bool {
+        self.identity.as_ref().is_none_or(|identity| identity.may_use(server))
+    }
+
+    pub fn tools(&self) -> Option<&ToolFilter> {
+        self.rights().map(|rights| &rights.tools).filter(|filter| !filter.is_open())
+    }
+
+    pub fn quota(&self) -> Option<Quota> {
+        Some(Quota { most: self.rights()?.max_children?, name: self.name()?.clone() })
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let entries = self.variables.iter().flat_map(|own| &own.entries);
+        let identity = self.identity.as_ref().map_or(0, |identity| identity.heap_bytes());
+        identity + entries.map(|entry| entry.count_bytes() + 32).sum::<usize>()
+    }
+}
+
+#[cfg(test)]
+impl Caller {
+    pub fn for_test(number: u8) -> Self {
+        Self::with_rights(number, None, Vec::new())
+    }
+
+    pub fn with_rights(number: u8, rights: Option<Rights>, entries: Vec<CString>) -> Self {
+        let proof = crate::config::identity::Proof::Token([number; 20]);
+        Self::new(
+            Some(Rc::new(Identity { proof, name: number.to_string().into(), rights: rights.map(Rc::new) })),
+            entries,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_own_token(number: u8, from_headers: &[&std::ffi::CStr]) -> Variables {
+        let rights = Rights { environment: vec![c"TOKEN=own".into()], ..Rights::default() };
+        Caller::with_rights(number, Some(rights), from_headers.iter().map(|&it| it.into()).collect()).variables
+    }
+
+    #[test]
+    fn a_header_cannot_replace_what_the_callers_file_gives() {
+        let variables = with_own_token(1, &[c"TOKEN=forged", c"TOKEN_2=x"]).unwrap();
+        assert_eq!(variables.entries, [c"TOKEN_2=x".to_owned(), c"TOKEN=own".to_owned()]);
+    }
+
+    #[test]
+    fn two_callers_with_equal_variables_share_no_child() {
+        assert!(with_own_token(1, &[]) == with_own_token(1, &[]));
+        assert!(with_own_token(1, &[]) != with_own_token(2, &[]));
+    }
+}
