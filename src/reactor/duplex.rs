@@ -98,8 +98,10 @@ impl Duplex {
     /// Returns whether more could be written at once, had this turn's share not been used.
     pub fn flush(&mut self, os: &mut impl Os, now: Time) -> io::Result<bool> {
         let Some(handle) = self.output else { return Ok(false) };
-        let mut writes = 0;
-        while self.is_writable && self.has_output() && writes < limits::WRITES_A_TURN {
+        let mut share = limits::READS_A_TURN * limits::READ_BYTES;
+        // A small write counts for this much, which bounds their number.
+        let least = share / limits::WRITES_A_TURN;
+        while self.is_writable && self.has_output() && share > 0 {
             let outcome = match &mut self.tls {
                 Some(tls) => tls.write(os, handle, &mut self.outbox),
                 None => self.outbox.write_with(|slices| os.write(handle, slices)),
@@ -107,13 +109,13 @@ impl Duplex {
             match outcome {
                 // The TLS handshake has to read first.
                 Ok(0) => break,
-                Ok(_) => (self.blocked_since, writes) = (None, writes + 1),
+                Ok(count) => (self.blocked_since, share) = (None, share.saturating_sub(count.max(least))),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_writable = false,
                 Err(error) => return Err(error),
             }
         }
         self.blocked_since = self.has_output().then(|| self.blocked_since.unwrap_or(now));
-        Ok(writes == limits::WRITES_A_TURN && self.has_output())
+        Ok(share == 0 && self.has_output())
     }
 
     pub fn close_input(&mut self, os: &mut impl Os) {
