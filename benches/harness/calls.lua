@@ -1,23 +1,38 @@
 -- Makes wrk send `echo` calls, each with an id and a message of its own, and count the replies that carry both back.
--- Arguments: the first serial number, and a file of requests with NUL between them. Requests are used in turn, with
--- the serial number in place of each "##########".
+-- Arguments: the first serial number, and a file of requests with NUL between them, which differ only in their session
+-- ids. Requests are used in turn, with the serial number in place of each of the two "##########".
 
-local find, match = string.find, string.match
-local templates, open, serial = {}, {}, 0
+local ffi = require("ffi")
+ffi.cdef("char *malloc(size_t size);")
+
+local find = string.find
+local open, serial = {}, 0
+local templates, count, length, id_at, message_at
 correct, wrong, example = 0, 0, ""
 
+-- The requests stay outside Lua's heap. There, 10,000 of them make the collector stop wrk for milliseconds at a time,
+-- which would count as the gateway's latency.
 function init(args)
   serial = tonumber(args[1])
-  for request in assert(io.open(args[2], "rb")):read("*a"):gmatch("%Z+") do
-    templates[#templates + 1] = { match(request, "^(.-)##########(.-)##########(.*)$") }
-  end
+  local requests = assert(io.open(args[2], "rb")):read("*a") .. "\0"
+  length = find(requests, "\0", 1, true) - 1
+  count = #requests / (length + 1)
+  assert(count % 1 == 0, "the requests differ in length")
+  id_at = find(requests, "##########", 1, true) - 1
+  message_at = find(requests, "##########", id_at + 11, true) - 1
+  templates = ffi.C.malloc(#requests)
+  ffi.copy(templates, requests, #requests)
+  requests = nil
+  collectgarbage()
 end
 
 function request()
   serial = serial + 1
-  local parts, digits = templates[serial % #templates + 1], tostring(serial)
+  local template, digits = templates + serial % count * (length + 1), tostring(serial)
   open[digits] = true
-  return parts[1] .. digits .. parts[2] .. digits .. parts[3]
+  ffi.copy(template + id_at, digits, 10)
+  ffi.copy(template + message_at, digits, 10)
+  return ffi.string(template, length)
 end
 
 local function digits_after(body, prefix)
