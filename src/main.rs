@@ -70,12 +70,12 @@ fn run(format: &mut Format) -> Result<u8, String> {
     let ignored = settings.warnings.clone();
     let config = Config::new(settings)
         .inspect_err(|_| ignored.iter().for_each(|it| logging::write_now(log::Level::Warn, it, *format)))?;
-    let needs_stdout = config.output == Output::Stdio || config.check || config.errand.is_some();
+    let needs_stdout = config.output == Output::Stdio || config.check || config.login_command.is_some();
     logging::init(level, *format, if needs_stdout { Sink::Stderr } else { Sink::Stdout });
     config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     report_unserved(&config, *format);
     let fails_check = config.check && !config.unserved.is_empty();
-    let is_silent = level == log::LevelFilter::Off && !config.check && config.errand.is_none();
+    let is_silent = level == log::LevelFilter::Off && !config.check && config.login_command.is_none();
     match serve(Rc::new(config), parent)? {
         0 if fails_check => Ok(1),
         code @ 1.. if is_silent => {
@@ -110,12 +110,12 @@ fn serve(config: Rc<Config>, parent: u32) -> Result<u8, String> {
     let mut reactor = Reactor::new(os, config.clone(), file_limit, Box::new(random_secret))?;
     config::stop_waiting_for_files();
     #[cfg(feature = "oauth")]
-    if let Some(errand) = config.errand {
+    if let Some(login_command) = config.login_command {
         let terminal = reactor.os.open_terminal();
-        reactor.run_errand(errand, terminal);
+        reactor.run_login_command(login_command, terminal);
     }
     match config.output {
-        _ if config.check || config.errand.is_some() => {}
+        _ if config.check || config.login_command.is_some() => {}
         Output::Stdio => {
             reactor.serve_stdio(Linux::open_stdio).map_err(|error| format!("cannot use stdin and stdout: {error}"))?
         }
@@ -150,7 +150,7 @@ fn announce(config: &Config, address: SocketAddr) {
     let host =
         if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
     let (http, secure) = (&config.http, if config.http.tls.is_some() { "s" } else { "" });
-    let mount = if config.is_from_file { "/NAME" } else { "" };
+
     for (transport, name, scheme, path) in [
         (Output::Streamable, "Streamable HTTP", "http", &http.streamable_path),
         (Output::Sse, "SSE", "http", &http.sse_path),
@@ -158,12 +158,12 @@ fn announce(config: &Config, address: SocketAddr) {
         (Output::WebSocket, "WebSocket", "ws", &http.message_path),
     ] {
         if config.output.serves(transport) {
-            log::info!("{name} endpoint: {scheme}{secure}://{host}{mount}{path}");
+            log::info!("{name} endpoint: {scheme}{secure}://{host}{path}");
         }
     }
     if config.is_from_file {
         log::info!(
-            "NAME is one of: {}",
+            "Those serve all servers as one. Put /NAME before the path for one alone, where NAME is one of: {}",
             config.servers.iter().map(|server| &*server.name).collect::<Vec<_>>().join(", ")
         );
     }

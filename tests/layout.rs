@@ -62,7 +62,7 @@ fn the_reference_has_every_flag_of_the_help() {
     assert_eq!(names(&reference, "| `--"), names(&help, "  --"));
 }
 
-const PARTS: [&str; 7] = ["admission", "calls", "clients", "links", "policy", "questions", "servers"];
+const PARTS: [&str; 8] = ["admission", "calls", "catalog", "clients", "links", "policy", "questions", "servers"];
 
 /// The word after each `prefix`. After `prefix{`, the first word of each item in the braces.
 fn names_after<'a>(text: &'a str, prefix: &str) -> Vec<&'a str> {

@@ -4,7 +4,7 @@ use super::access::Access;
 use super::cli::Settings;
 use super::command::{self, Inheritance, Launch};
 use super::file::Servers;
-use super::model::{Config, Http, Limits, Output, Policy, ServerConfig, Source};
+use super::model::{CatalogConfig, Config, Http, Limits, Output, Policy, ServerConfig, Source};
 use super::oauth::{self, OAuthConfig};
 use super::remote::{self, RemoteConfig, Transport};
 use super::{cgroup, file, protections, units};
@@ -41,7 +41,7 @@ impl Config {
         let (is_from_file, is_demo) = (settings.text("config").is_some(), settings.is_on("demo")?);
         let access = Access::new(&settings, &mut warnings)?;
         let mut servers = servers(&settings, &access, &mut headers, &mut warnings)?;
-        let errand = oauth::errand(&settings, &mut servers)?;
+        let login_command = oauth::login_command(&settings, &mut servers)?;
         let Servers { served: servers, unserved, text } = servers;
         oauth::check_unused_flags(&settings, &servers, &mut warnings)?;
         let is_bridge = !is_from_file && servers.iter().all(ServerConfig::is_remote);
@@ -65,11 +65,13 @@ impl Config {
         for name in access.named_servers().filter(|name| !servers.iter().any(|server| server.name == **name)) {
             warnings.push(format!("--callers names the server \"{}\", which is not served", name.escape_debug()));
         }
-        let is_port_open = output != Output::Stdio && errand.is_none() && !access.demands_token();
+        let is_port_open = output != Output::Stdio && login_command.is_none() && !access.demands_token();
         protections::check_variables(&settings, &text, is_port_open, &mut warnings)?;
         let ca_files =
             [settings.text("caFile"), settings.variable("SSL_CERT_FILE").filter(|path| Path::new(path).exists())];
         Ok(Self {
+            catalog: catalog(&settings, &servers, &mut warnings)?,
+            merged: (is_from_file && !settings.is_on("check")?).then(|| merged(&settings)).transpose()?,
             servers: servers.into_iter().map(Rc::new).collect(),
             unserved,
             is_from_file,
@@ -84,7 +86,7 @@ impl Config {
             exit_with_parent: settings.is_on("exitWithParent")?,
             debuggable: settings.is_on("debuggable")?,
             check: settings.is_on("check")?,
-            errand,
+            login_command,
             warnings,
             settings,
         })
@@ -141,11 +143,37 @@ fn servers(
     })
 }
 
+/// It gives every client a session, which costs no child and lets it tell of changes.
+fn merged(settings: &Settings) -> Result<Rc<ServerConfig>, String> {
+    let policy = Policy { stateful: true, shared: false, spares: 0, tools: ToolFilter::default(), ..policy(settings)? };
+    Ok(Rc::new(ServerConfig { name: "*".into(), prefix: String::new(), source: Source::Merged, policy }))
+}
+
+fn catalog(settings: &Settings, servers: &[ServerConfig], warnings: &mut Vec<String>) -> Result<CatalogConfig, String> {
+    let (file, servers_file, is_compact) =
+        (settings.text("catalogFile"), settings.text("config"), settings.is_on("compact")?);
+    if is_compact && servers_file.is_none() {
+        return Err("--compact is for the merged endpoint, which needs --config".into());
+    }
+    let real_path = |path: Option<&str>| std::fs::canonicalize(path?).ok();
+    let is_same_file = |flag: &&str| real_path(file).is_some_and(|file| Some(file) == real_path(settings.text(flag)));
+    if let Some(flag) = ["config", "callers", "authTokenFile"].into_iter().find(is_same_file) {
+        return Err(format!("--catalogFile would overwrite the file of --{flag}"));
+    }
+    if file.is_some() && servers_file.is_none() && !servers.iter().any(|server| server.policy.caches_lists()) {
+        warnings.push("--catalogFile has nothing to keep without --cacheLists or --config".into());
+    }
+    let list_timeout = settings.time("listTimeout")?.unwrap_or(limits::LIST_TIMEOUT);
+    if list_timeout.is_zero() {
+        return Err("--listTimeout must be more than 0".into());
+    }
+    Ok(CatalogConfig { list_timeout, file: file.map(PathBuf::from), is_compact })
+}
+
 fn output(settings: &Settings, is_from_file: bool, is_bridge: bool) -> Result<Output, String> {
     use Output::{All, Sse, Stdio, Streamable, WebSocket};
     let choices = [("stdio", Stdio), ("sse", Sse), ("ws", WebSocket), ("streamableHttp", Streamable), ("all", All)];
     match choice(settings, "outputTransport", &choices)? {
-        Some(Stdio) if is_from_file => Err("--config serves several servers, which stdio cannot carry".into()),
         Some(output) => Ok(output),
         None if is_from_file => Ok(All),
         None => Ok(if is_bridge { Stdio } else { Sse }),
@@ -175,6 +203,8 @@ fn policy(settings: &Settings) -> Result<Policy, String> {
         request_timeout: Some(settings.time("requestTimeout")?.unwrap_or(limits::REQUEST_TIMEOUT))
             .filter(|time| !time.is_zero()),
         question_timeout: settings.time("questionTimeout")?.unwrap_or(limits::QUESTION_TIMEOUT),
+        idle_timeout: settings.time("idleTimeout")?.filter(|time| !time.is_zero()),
+        cache_lists: settings.time("cacheLists")?,
         tools,
     })
 }

@@ -35,7 +35,7 @@ pub const EXAMPLES: &str = r#"  Try it:
     tidegate --outputTransport all --stateful --authTokenFile tokens.txt -- python3 server.py --verbose
   Reach a remote server from a desktop client, with a login in the browser if it wants one:
     tidegate --streamableHttp https://example.com/mcp
-  Serve every entry of an mcpServers file at /NAME/mcp:
+  Serve all entries of an mcpServers file as one at /mcp, and each at /NAME/mcp:
     tidegate --config mcp.json"#;
 
 pub const NOTES: &str =
@@ -49,7 +49,11 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
             one("stdio", "COMMAND", "Run this command as the server"),
             one("streamableHttp", "URL", "Use a remote Streamable HTTP server"),
             one("sse", "URL", "Use a remote HTTP+SSE server"),
-            one("config", "FILE", "Serve each entry of an mcpServers file; SIGHUP reloads it"),
+            one(
+                "config",
+                "FILE",
+                "Serve the entries of an mcpServers file, together and one by one; SIGHUP reloads it",
+            ),
             switch("demo", "Run the built-in demo server"),
         ],
     ),
@@ -83,8 +87,22 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
             one("protocolVersion", "VERSION", "Revision for a stateless client that names none [2024-11-05]"),
             switch("declareRoots", "Declare roots in handshakes that the gateway composes"),
             many("headerToEnv", "HEADER=VARIABLE", "Pass a request header to the child as a variable"),
+            one("idleTimeout", "TIME", "Stop a child that has had no call for this long; its clients stay [never]"),
             one("killTimeout", "TIME", "Time from closing a child's stdin to killing its tree [5s]"),
             switch("keepDaemons", "Let descendants that left a child's session outlive it"),
+        ],
+    ),
+    (
+        "Lists",
+        &[
+            one(
+                "cacheLists",
+                "TIME",
+                "Answer handshakes and lists from memory for this long [1h when merged; else off]",
+            ),
+            one("catalogFile", "FILE", "Keep those lists here across restarts"),
+            one("listTimeout", "TIME", "Longest wait for a server's lists [8s]"),
+            switch("compact", "Offer three tools (search, describe, call) in place of all the merged ones"),
         ],
     ),
     (
@@ -108,6 +126,10 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
             many("authToken", "TOKEN", "Demand this token as Authorization: Bearer or X-API-Key"),
             one("authTokenFile", "FILE", "Demand one of these tokens, one a line"),
             one("callers", "FILE", "Give each caller its own token, rights and limits; SIGHUP reloads it"),
+            one("oauthIssuer", "URL", "Accept JWTs from this OAuth provider"),
+            many("oauthAudience", "AUDIENCE", "The audience that a JWT must name [the endpoint's public URL]"),
+            many("oauthRequiredScope", "SCOPE", "Refuse a JWT without these scopes"),
+            one("authKeyFile", "FILE", "Offer the built-in login, signed with this key; a missing file is made"),
             many("cors", "ORIGIN", "Allow web origins, exact or /regex/; alone it allows all"),
             many("allowedHosts", "HOST", "Refuse requests for any other Host"),
             many("allowTools", "PATTERN", "Offer only tools that match (* and ?)"),

@@ -11,6 +11,11 @@ pub fn digest(token: &[u8]) -> TokenDigest {
     sha1_smol::Sha1::from(token).digest().bytes()
 }
 
+/// For a name that must be the same in every run.
+pub fn short_digest(text: &str) -> u64 {
+    digest(text.as_bytes()).first_chunk().map_or(0, |start| u64::from_be_bytes(*start))
+}
+
 /// What an entry of the callers file grants.
 #[derive(Default, PartialEq)]
 pub struct Rights {

@@ -10,6 +10,7 @@ mod dialect;
 mod entry;
 mod env_file;
 mod file;
+pub mod fingerprint;
 mod flags;
 pub mod identity;
 pub mod model;

@@ -3,7 +3,7 @@
 use super::access::Access;
 use super::cli::Settings;
 use super::command::Launch;
-use super::oauth::Errand;
+use super::oauth::LoginCommand;
 use super::remote::RemoteConfig;
 use crate::mcp::tools::{ToolAccess, ToolFilter};
 use crate::mcp::version::Version;
@@ -31,6 +31,8 @@ impl Output {
 pub enum Source {
     Command(Launch),
     Remote(Rc<RemoteConfig>),
+    /// All the entries of a servers file as one. Its calls go to them, so it never starts anything itself.
+    Merged,
 }
 
 /// The settings that an entry of the servers file may override.
@@ -44,10 +46,21 @@ pub struct Policy {
     pub session_timeout: Duration,
     pub request_timeout: Option<Duration>,
     pub question_timeout: Duration,
+    pub idle_timeout: Option<Duration>,
+    pub cache_lists: Option<Duration>,
     pub tools: ToolFilter,
 }
 
 impl Policy {
+    /// Whether the server's own endpoint uses the catalog. The merged one always does.
+    pub fn caches_lists(&self) -> bool {
+        self.cache_lists.is_some_and(|lifetime| !lifetime.is_zero())
+    }
+
+    pub fn list_lifetime(&self) -> Duration {
+        self.cache_lists.unwrap_or(crate::limits::LIST_LIFETIME)
+    }
+
     /// Whether each client is to have a server's state to itself, from one call to the next.
     pub fn keeps_state_apart(&self) -> bool {
         self.stateful && !self.shared
@@ -118,8 +131,17 @@ pub struct Http {
     pub tls: Option<(PathBuf, PathBuf)>,
 }
 
+pub struct CatalogConfig {
+    pub list_timeout: Duration,
+    pub file: Option<PathBuf>,
+    pub is_compact: bool,
+}
+
 pub struct Config {
     pub servers: Vec<Rc<ServerConfig>>,
+    /// The server that stands for all of a file's.
+    pub merged: Option<Rc<ServerConfig>>,
+    pub catalog: CatalogConfig,
     pub unserved: Vec<Unserved>,
     /// Servers from a file are routed by name, and start on first use.
     pub is_from_file: bool,
@@ -135,7 +157,7 @@ pub struct Config {
     pub exit_with_parent: bool,
     pub debuggable: bool,
     pub check: bool,
-    pub errand: Option<Errand>,
+    pub login_command: Option<LoginCommand>,
     pub warnings: Vec<String>,
     /// What this was built from, for a reload.
     pub settings: Settings,

@@ -136,17 +136,17 @@ impl OAuthConfig {
 
 /// What is done in place of serving.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Errand {
+pub enum LoginCommand {
     LogIn,
     LogOut,
 }
 
 /// With `--login` or `--logout`, this leaves the one server that is meant.
-pub(super) fn errand(settings: &Settings, servers: &mut Servers) -> Result<Option<Errand>, String> {
-    let (errand, flag, names) = match (settings.list("login"), settings.list("logout")) {
+pub(super) fn login_command(settings: &Settings, servers: &mut Servers) -> Result<Option<LoginCommand>, String> {
+    let (login_command, flag, names) = match (settings.list("login"), settings.list("logout")) {
         (Some(_), Some(_)) => return Err("give --login or --logout, not both".into()),
-        (Some(names), None) => (Errand::LogIn, "--login", names),
-        (None, Some(names)) => (Errand::LogOut, "--logout", names),
+        (Some(names), None) => (LoginCommand::LogIn, "--login", names),
+        (None, Some(names)) => (LoginCommand::LogOut, "--logout", names),
         (None, None) => return Ok(None),
     };
     if !cfg!(feature = "oauth") {
@@ -172,7 +172,7 @@ pub(super) fn errand(settings: &Settings, servers: &mut Servers) -> Result<Optio
         return Err(format!("{flag} is for a remote server that has no Authorization header and has OAuth on"));
     }
     (server.policy.spares, server.policy.shared) = (0, false);
-    Ok(Some(errand))
+    Ok(Some(login_command))
 }
 
 fn logs_in(server: &ServerConfig) -> bool {

@@ -243,6 +243,10 @@ impl RemoteConfig {
         Ok(cfg!(feature = "oauth") && !self.read_credentials()?.has_authorization)
     }
 
+    pub(super) fn header_values(&self) -> impl Iterator<Item = &str> {
+        self.headers.iter().map(|(_, value)| value.as_str())
+    }
+
     pub fn has_header_file(&self) -> bool {
         self.header_file.is_some()
     }

@@ -42,7 +42,7 @@ fn mounted<'a>(hub: &Hub, path: &'a str, endpoint: &str) -> Option<(ServerId, &'
     let (mount, _) = path
         .split_at_checked(path.len().checked_sub(endpoint.len())?)
         .filter(|(_, end)| end.eq_ignore_ascii_case(endpoint))?;
-    if !hub.config.is_from_file {
+    if mount.is_empty() || !hub.config.is_from_file {
         return hub.find_server(None).filter(|_| mount.is_empty()).map(|server| (server, mount));
     }
     let name = EStr::<encoder::Path>::new(mount.strip_prefix('/')?)?.decode().to_string().ok()?;
@@ -76,7 +76,7 @@ pub fn route(hub: &Hub, head: &Head) -> Result<Route, Fault> {
 }
 
 fn not_found(config: &Config) -> Fault {
-    let (http, mount) = (&config.http, if config.is_from_file { "/NAME" } else { "" });
+    let (http, mount) = (&config.http, if config.is_from_file { "[/NAME]" } else { "" });
     let endpoints = [
         (Output::Streamable, "POST", &http.streamable_path),
         (Output::Sse, "GET", &http.sse_path),

@@ -220,7 +220,9 @@ impl Endpoint<'_, '_> {
 
     /// Finds out who sent a legacy message that is not `initialize`.
     fn identify(&mut self) -> Result<(), Fault> {
-        if self.context.hub.is_stateful(self.sender.server) {
+        let (hub, server) = (&self.context.hub, self.sender.server);
+        // The merged endpoint serves a client without a session too, as its stateless entries would.
+        if hub.is_stateful(server) && (self.headers.session.is_some() || !hub.is_merged(server)) {
             return self.find_session().map(drop);
         }
         if let Some(Some(SessionName::Visitor(visitor))) = self.headers.session.take() {

@@ -1,6 +1,6 @@
 //! What every part is lent for one step: the time, the budget, the timers, and the one queue of output.
 
-use super::ports::{Action, CallId, Command, ConnId, LinkId, Order, QuestionId, ServerId, SessionId};
+use super::ports::{Action, CallId, Command, ConnId, LinkId, OfferId, Order, QuestionId, ServerId, SessionId};
 use crate::base::Time;
 use crate::base::budget::{Budget, Pool};
 use crate::base::message::Message;
@@ -20,6 +20,11 @@ pub enum Alarm {
     Call(CallId),
     Link(LinkId),
     Question(QuestionId),
+    /// The `idleTimeout` of a link.
+    Idle(LinkId),
+    Offer(OfferId),
+    /// The catalog has news.
+    Catalog,
 }
 
 pub struct Context {

@@ -1,9 +1,11 @@
 //! The plain values that the parts tell each other, through the router.
 
 use super::ports::{CallId, SessionId, StreamId};
+use crate::base::text::Shared;
 use crate::config::model::ServerConfig;
 use crate::mcp::abilities::Abilities;
 use crate::mcp::handshake::Greeting;
+use crate::mcp::lists::ListKind;
 use crate::mcp::names::Secret;
 use crate::mcp::version::{Era, Version};
 
@@ -13,6 +15,12 @@ pub enum Client {
     Session(SessionId),
     Visitor(Secret),
     Anonymous(StreamId),
+}
+
+impl Client {
+    pub fn session(self) -> Option<SessionId> {
+        if let Self::Session(session) = self { Some(session) } else { None }
+    }
 }
 
 /// What a session's `initialize` settled. `None` is a client that has not said.
@@ -32,6 +40,8 @@ pub enum Role {
     Spare,
     /// It was started to see whether it can be.
     Trial,
+    /// It was started to read its lists for the catalog.
+    Survey,
     /// It is on its way out.
     Retired,
 }
@@ -90,4 +100,27 @@ pub enum Outcome {
 
 impl Outcome {
     pub const NAMES: [&str; 6] = ["ok", "error", "cancelled", "timeout", "refused", "failed"];
+}
+
+/// What about a client changes the list of tools that it gets.
+#[derive(Clone, Copy, PartialEq)]
+pub struct View {
+    pub era: Era,
+    pub hides_tasks: bool,
+}
+
+pub enum Listed {
+    /// All pages, as one array.
+    Items(Shared),
+    /// The server has no such list.
+    Absent,
+    Failed(String),
+}
+
+/// What a survey of a server has found.
+pub struct Findings {
+    pub greeting: Greeting,
+    pub lists: Vec<(ListKind, Listed)>,
+    /// How many list changes the server had announced by the end.
+    pub changes: u32,
 }

@@ -5,6 +5,7 @@
 mod admission;
 mod caller;
 mod calls;
+mod catalog;
 mod clients;
 mod context;
 mod facts;

@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 pub use super::caller::{Caller, Quota, Variables};
 
-keys!(ConnId, ServerId, SessionId, StreamId, CallId, LinkId, QuestionId);
+keys!(ConnId, ServerId, SessionId, StreamId, CallId, LinkId, QuestionId, OfferId);
 
 /// What the transport knows about where a message came from.
 pub struct Sender {
@@ -97,6 +97,8 @@ pub enum Command {
 pub enum Action {
     Front(ConnId, Order),
     Back(LinkId, Command),
+    /// What `--catalogFile` should hold has changed.
+    SaveCatalog,
     /// A line of `--check`.
     Report(String),
     Exit(u8),

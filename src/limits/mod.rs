@@ -1,10 +1,12 @@
 //! Every bound and default. docs/limits.md says what happens at each.
 
+mod catalog;
 mod children;
 mod files;
 mod logins;
 mod remotes;
 
+pub use catalog::*;
 pub use children::*;
 pub use files::*;
 pub use logins::*;
@@ -49,8 +51,7 @@ pub const BATCH_MEMBERS: usize = 100;
 pub const SPLICE_EDITS: usize = 8192;
 pub const TOOLS_A_PAGE: usize = 2500;
 pub const TOOL_PAGES: u32 = 100;
-/// Clients add a prefix of their own, and allow 64 in all.
-pub const MERGED_NAME_BYTES: usize = 48;
+
 pub const LOG_QUEUE_BYTES: usize = 256 * KIB;
 pub const LOG_LINE_BYTES: usize = 4 * KIB;
 /// Unsent output past which the peer that produces it is paused.

@@ -56,6 +56,31 @@ impl Hello {
         self.terms().map_or(Era::Legacy, |terms| terms.era)
     }
 
+    pub fn capabilities(&self) -> String {
+        match self {
+            Self::Composed(terms) | Self::Adapted(terms, _) => terms.capabilities(),
+            Self::Verbatim(request) => {
+                let declared = json::at_path(request, &["params", "capabilities"]);
+                declared.filter(|it| json::is_object(it)).unwrap_or("{}").to_owned()
+            }
+        }
+    }
+
+    /// All in it that could change what a server offers.
+    pub fn description(&self) -> String {
+        let capabilities = self.capabilities();
+        match self {
+            Self::Composed(terms) | Self::Adapted(terms, _) => {
+                format!("{:?} {} {capabilities}", terms.era, terms.version.as_str())
+            }
+            Self::Verbatim(request) => {
+                let [version, client] =
+                    ["protocolVersion", "clientInfo"].map(|name| json::at_path(request, &["params", name]));
+                format!("{version:?} {client:?} {capabilities}")
+            }
+        }
+    }
+
     pub fn initialize(&self, id: u64, splice: &mut Splice, budget: &Budget) -> Result<Message, Fault> {
         let request = match self {
             Self::Adapted(_, request) | Self::Verbatim(request) => request,
@@ -85,13 +110,15 @@ pub fn request(budget: &Budget, id: u64, method: &str, params: fmt::Arguments) -
     )
 }
 
-/// Displays as the `_meta` member of a modern request that the gateway makes for itself.
-pub struct OwnMeta;
+/// Displays as the `_meta` member of a modern request that the gateway makes for itself, with these capabilities.
+pub struct MetaWith<'a>(pub &'a str);
 
-impl fmt::Display for OwnMeta {
+pub const OWN_META: MetaWith = MetaWith("{}");
+
+impl fmt::Display for MetaWith<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         use meta::{CAPABILITIES, CLIENT_INFO, VERSION};
-        write!(out, r#""_meta":{{"{VERSION}":"{MODERN}","{CAPABILITIES}":{{}},"{CLIENT_INFO}":{GATEWAY_INFO}}}"#)
+        write!(out, r#""_meta":{{"{VERSION}":"{MODERN}","{CAPABILITIES}":{},"{CLIENT_INFO}":{GATEWAY_INFO}}}"#, self.0)
     }
 }
 

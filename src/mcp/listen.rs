@@ -18,11 +18,14 @@ const LISTS: [(&str, &str, &str); 3] = [
 ];
 
 /// A set of the server's lists.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Lists(u8);
 
 impl Lists {
     pub const TOOLS: Self = Self(1);
+    pub const PROMPTS: Self = Self(2);
+    pub const RESOURCES: Self = Self(4);
+    pub const ALL: Self = Self(7);
 
     fn select(wanted: impl Fn((&str, &str, &str)) -> bool) -> Self {
         Self((0..).zip(LISTS).filter(|&(_, list)| wanted(list)).map(|(bit, _)| 1 << bit).sum())
@@ -42,6 +45,16 @@ impl Lists {
 
     pub fn and(self, other: Self) -> Self {
         Self(self.0 & other.0)
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    /// Each list, with the method that announces its change.
+    pub fn notifications(self) -> impl Iterator<Item = (Self, &'static str)> {
+        let all = (0..).zip(LISTS).map(|(bit, (.., method))| (Self(1 << bit), method));
+        all.filter(move |(list, _)| !self.and(*list).is_empty())
     }
 
     pub fn is_empty(self) -> bool {
@@ -69,9 +82,13 @@ impl<'a> Filter<'a> {
         Ok(Self { lists: Lists::in_filter(filter), uris })
     }
 
+    pub fn has_updates(capabilities: &str) -> bool {
+        json::at_path(capabilities, &["resources", "subscribe"]) == Some("true")
+    }
+
     /// The part that a legacy server with these capabilities can honour.
     pub fn supported_by(self, capabilities: &str) -> Self {
-        let has_updates = json::at_path(capabilities, &["resources", "subscribe"]) == Some("true");
+        let has_updates = Self::has_updates(capabilities);
         Self {
             lists: self.lists.and(Lists::announced(capabilities)),
             uris: if has_updates { self.uris } else { Vec::new() },

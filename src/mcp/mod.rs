@@ -1,6 +1,7 @@
 //! MCP itself, as pure functions on text. Legacy means up to 2025-11-25, and modern means 2026-07-28.
 
 pub mod abilities;
+pub mod compact;
 pub mod extras;
 pub mod for_legacy_client;
 pub mod for_modern_client;
@@ -10,8 +11,11 @@ pub mod headers;
 pub mod incoming;
 pub mod level;
 pub mod listen;
+pub mod lists;
+pub mod merged;
 pub mod merged_names;
 pub mod names;
+pub mod tasks;
 pub mod tools;
 pub mod version;
 

@@ -3,6 +3,7 @@
 use super::header_rules;
 use super::incoming::Incoming;
 use super::merged_names::merged_name;
+use super::version::Era;
 use crate::base::text::clip;
 use crate::limits::{LABEL_BYTES, TOOLS_A_PAGE};
 use crate::rpc::fault::{Fault, INVALID_PARAMS};
@@ -48,6 +49,12 @@ impl ToolFilter {
 
     pub fn patterns(&self) -> Vec<Pattern> {
         self.allowed.iter().flatten().chain(&self.denied).cloned().collect()
+    }
+
+    /// One line for each list of patterns.
+    pub fn describe(&self) -> Vec<String> {
+        let line = |list: &Vec<Pattern>| format!("{:?}", list.iter().map(|it| &it.text).collect::<Vec<_>>());
+        self.allowed.iter().chain([&self.denied]).map(line).collect()
     }
 
     pub fn is_open(&self) -> bool {
@@ -129,7 +136,16 @@ pub struct ListView<'a> {
     pub checks_header_marks: bool,
 }
 
-impl ListView<'_> {
+impl<'a> ListView<'a> {
+    pub fn new(filter: ToolAccess<'a>, client: Era, server: Era, hides_tasks: bool, is_remote: bool) -> Self {
+        Self {
+            filter,
+            hides_tasks: hides_tasks || client != server,
+            needs_object_output: (client, server) == (Era::Legacy, Era::Modern),
+            checks_header_marks: server == Era::Modern && is_remote,
+        }
+    }
+
     pub fn edit(&self, splice: &mut Splice, result: &str) -> Result<(), Fault> {
         let may_change = self.needs_object_output
             || self.checks_header_marks

@@ -8,7 +8,7 @@ use super::web::Web;
 use super::{Audience, Host};
 use crate::base::Time;
 use crate::base::budget::{Budget, Charge, Pool};
-use crate::config::oauth::{Errand, Grant, OAuthConfig};
+use crate::config::oauth::{Grant, LoginCommand, OAuthConfig};
 use crate::config::remote::RemoteConfig;
 use crate::fetch::challenge::Denial;
 use crate::fetch::fetched::Fetched;
@@ -141,10 +141,10 @@ impl Login {
         }
     }
 
-    pub fn run(&mut self, errand: Errand, host: &mut dyn Host) {
-        let goal = match errand {
-            Errand::LogIn => Goal::LogIn,
-            Errand::LogOut => Goal::LogOut,
+    pub fn run(&mut self, login_command: LoginCommand, host: &mut dyn Host) {
+        let goal = match login_command {
+            LoginCommand::LogIn => Goal::LogIn,
+            LoginCommand::LogOut => Goal::LogOut,
         };
         self.start(goal, Denial { is_urgent: true, ..Denial::default() }, host);
     }

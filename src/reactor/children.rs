@@ -7,6 +7,7 @@ use crate::back::child::{self, Stage, Stderr, Stdout};
 use crate::base::Time;
 use crate::base::arena::Key;
 use crate::base::budget::Pool;
+use crate::base::bug::Bug;
 use crate::base::timers::Timer;
 use crate::config::model::{ServerConfig, Source};
 use crate::hub::ports::{Command, Flow, LinkId, Variables};
@@ -53,6 +54,7 @@ impl<O: Os> Reactor<O> {
         let launch = match &server.source {
             Source::Command(launch) => launch,
             Source::Remote(remote) => return self.start_remote(link, remote.clone()),
+            Source::Merged => return drop(Bug::report("the merged endpoint has no back to start")),
         };
         let (id, started_ticks, subreaper) =
             (self.children.next_id(), self.os.ticks_since_boot(), !self.hub.config.keep_daemons);

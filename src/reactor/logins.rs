@@ -10,7 +10,7 @@ use crate::base::logging::Sink;
 use crate::base::timers::Timer;
 use crate::config::command::Inheritance;
 use crate::config::model::{Config, Output, Source};
-use crate::config::oauth::{self, Errand};
+use crate::config::oauth::{self, LoginCommand};
 use crate::config::remote::RemoteConfig;
 use crate::fetch::challenge::Denial;
 use crate::fetch::fetched::Fetched;
@@ -91,7 +91,7 @@ impl<O: Os> Host for Machine<'_, O> {
 }
 
 fn audience(config: &Config) -> Audience {
-    match config.errand {
+    match config.login_command {
         Some(_) => Audience::Terminal { has_screen: oauth::has_screen(&config.settings) },
         None if config.output == Output::Stdio && !config.check => Audience::Desktop,
         None => Audience::Nobody,
@@ -100,13 +100,13 @@ fn audience(config: &Config) -> Audience {
 
 impl<O: Os> Reactor<O> {
     /// Begins `--login` or `--logout`. The gateway exits when that is settled.
-    pub fn run_errand(&mut self, errand: Errand, terminal: Option<Handle>) {
+    pub fn run_login_command(&mut self, login_command: LoginCommand, terminal: Option<Handle>) {
         self.logins.terminal = terminal.map(Input::new);
         let config = self.hub.config.clone();
         if let Some(Source::Remote(remote)) = config.servers.first().map(|server| &server.source)
             && let Some(id) = self.login_for(remote)
         {
-            self.with_login(id, |login, host| login.run(errand, host));
+            self.with_login(id, |login, host| login.run(login_command, host));
         }
     }
 
@@ -156,13 +156,13 @@ impl<O: Os> Reactor<O> {
         entry.callback.close(&mut self.os);
         let remote = entry.login.remote().clone();
         let server = remote.origin.authority();
-        match (self.hub.config.errand, outcome) {
-            (Some(Errand::LogOut), Ok(_)) => announce(&format!("Logged out of {server}")),
-            (Some(Errand::LogIn), Ok(_)) | (None, Ok(true)) => announce(&format!("Logged in to {server}")),
+        match (self.hub.config.login_command, outcome) {
+            (Some(LoginCommand::LogOut), Ok(_)) => announce(&format!("Logged out of {server}")),
+            (Some(LoginCommand::LogIn), Ok(_)) | (None, Ok(true)) => announce(&format!("Logged in to {server}")),
             (Some(_), Err(reason)) => announce(&format!("Failed for {server}: {reason}")),
             (None, _) => {}
         }
-        match self.hub.config.errand {
+        match self.hub.config.login_command {
             Some(_) => self.begin_shutdown(outcome.is_err().into(), Time::ZERO),
             None => self.tell_remotes_of_login(&remote, outcome),
         }

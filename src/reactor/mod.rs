@@ -6,6 +6,7 @@
 mod accept;
 #[cfg(feature = "oauth")]
 mod callback;
+mod catalog_file;
 mod children;
 mod conns;
 mod dial;
@@ -144,6 +145,7 @@ impl<O: Os> Reactor<O> {
             date: (u64::MAX, String::new()),
         };
         reactor.note_inherited_children();
+        reactor.load_catalog();
         reactor.hub.start_servers();
         Ok(reactor)
     }
@@ -318,6 +320,7 @@ impl<O: Os> Reactor<O> {
                     Some(BackKind::Remote(_)) => self.command_remote(link, command),
                     None => {}
                 },
+                Action::SaveCatalog => self.save_catalog(),
                 Action::Report(line) => Sink::Stdout.push(format!("{line}\n").as_bytes()),
                 Action::Exit(code) => self.begin_shutdown(code, Time::ZERO),
             }

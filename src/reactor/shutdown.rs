@@ -32,7 +32,7 @@ impl<O: Os> Reactor<O> {
     pub(super) fn handle_signals(&mut self) {
         while let Some(signal) = self.os.take_signal() {
             let is_running = matches!(self.shutdown.phase, Phase::Running);
-            let is_one_off = self.hub.config.check || self.hub.config.errand.is_some();
+            let is_one_off = self.hub.config.check || self.hub.config.login_command.is_some();
             match signal {
                 libc::SIGCHLD => {}
                 libc::SIGHUP if self.hub.config.is_reloadable() && !is_one_off => {
@@ -91,7 +91,7 @@ impl<O: Os> Reactor<O> {
     pub(super) fn begin_shutdown(&mut self, code: u8, patience: Time) {
         let until = match self.shutdown.phase {
             Phase::Running => {
-                if !self.hub.config.check && self.hub.config.errand.is_none() {
+                if !self.hub.config.check && self.hub.config.login_command.is_none() {
                     log::info!("Shutting down");
                 }
                 self.shutdown.code = code;

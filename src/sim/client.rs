@@ -18,6 +18,7 @@ pub enum Front {
 pub enum Kind {
     Initialize,
     Echo,
+    List,
     Progress,
     Announce,
     Ask,
@@ -35,6 +36,7 @@ pub enum Kind {
 
 pub struct Call {
     pub kind: Kind,
+    pub tool: String,
     pub mark: String,
     pub request_bytes: usize,
     pub reply_bytes: usize,
@@ -49,6 +51,7 @@ pub struct Call {
 pub struct Client {
     pub front: Front,
     pub is_modern: bool,
+    pub token: Option<String>,
     pub calls: Vec<Call>,
     /// Each with the call whose response it carries.
     pub wires: Vec<(Wire, Option<usize>)>,
@@ -91,7 +94,9 @@ impl Client {
             }
             _ => format!("Content-Length: {}\r\n\r\n{body}", body.len()),
         };
-        let mut wire = Wire::new(end, framing);
+        let (mut wire, key) =
+            (Wire::new(end, framing), self.token.as_ref().map(|token| format!("X-API-Key: {token}\r\n")));
+        let headers = key.unwrap_or_default() + headers;
         wire.sending
             .push(format!("{line} HTTP/1.1\r\n{common}{}{headers}{body}", session.unwrap_or_default()).as_bytes());
         self.wires.push((wire, call));
@@ -99,7 +104,9 @@ impl Client {
 
     fn send(&mut self, world: &mut World, call: Option<usize>, mut message: Value) {
         message["jsonrpc"] = "2.0".into();
-        let mirrored = format!("MCP-Protocol-Version: {MODERN}\r\nMcp-Method: tools/call\r\nMcp-Name: work\r\n");
+        let name = message["params"]["name"].as_str().map_or(String::new(), |name| format!("Mcp-Name: {name}\r\n"));
+        let method = message["method"].as_str().unwrap_or_default();
+        let mirrored = format!("MCP-Protocol-Version: {MODERN}\r\nMcp-Method: {method}\r\n{name}");
         match self.front {
             Front::Streamable => self.request(
                 world,
@@ -135,7 +142,10 @@ impl Client {
             return self.send(world, Some(index), json!({ "id": id, "method": "initialize", "params": params }));
         }
         let arguments = json!({ "kind": format!("{:?}", call.kind), "mark": call.mark, "padding": call.request_bytes, "reply_bytes": call.reply_bytes });
-        let mut params = json!({ "name": "work", "arguments": arguments, "_meta": { "progressToken": id } });
+        let (method, mut params) = match call.kind {
+            Kind::List => ("tools/list", json!({})),
+            _ => ("tools/call", json!({ "name": call.tool, "arguments": arguments, "_meta": { "progressToken": id } })),
+        };
         if self.is_modern {
             (params["_meta"][meta::VERSION], params["_meta"][meta::CAPABILITIES]) = (MODERN.into(), capabilities);
         }
@@ -145,7 +155,7 @@ impl Client {
                 params["inputResponses"][key] = self.answer(&question["params"]);
             }
         }
-        self.send(world, Some(index), json!({ "id": id, "method": "tools/call", "params": params }));
+        self.send(world, Some(index), json!({ "id": id, "method": method, "params": params }));
     }
 
     fn owner_of(&self, mark: &Value) -> usize {
@@ -273,6 +283,16 @@ impl Client {
             assert!(mark.is_null() || *mark == *call.mark, "{mark} belongs to another call");
         }
         assert!(result["padding"].as_str().is_none_or(|padding| padding.len() == call.reply_bytes), "a reply is whole");
+        assert!(
+            !reply["error"]["message"].to_string().contains("calls a minute"),
+            "a caller has paid for another's calls"
+        );
+        for item in result["tools"].as_array().into_iter().flatten().chain([result]) {
+            assert!(
+                item["owner"].as_str().is_none_or(|it| Some(it) == self.token.as_deref()),
+                "{item} is another caller's"
+            );
+        }
         if call.kind == Kind::Initialize {
             self.is_lost |= result.is_null();
             self.send(world, None, json!({ "method": "notifications/initialized" }));
@@ -280,6 +300,14 @@ impl Client {
                 self.request(world, None, Framing::Http, "GET /mcp", "", "");
             }
         }
+    }
+
+    /// Tries to end another caller's session, which must not be found.
+    pub fn intrude(&mut self, world: &mut World, session: &str) -> Option<Wire> {
+        let (own, before) = (self.session.take(), self.wires.len());
+        self.request(world, None, Framing::Http, "DELETE /mcp", &format!("Mcp-Session-Id: {session}\r\n"), "");
+        self.session = own;
+        self.wires.drain(before..).next().map(|(wire, _)| wire)
     }
 
     /// Some say goodbye, and most just vanish.

@@ -6,6 +6,7 @@ mod deadlines;
 mod os;
 mod scenario;
 mod server;
+mod variety;
 mod wire;
 mod world;
 

@@ -122,14 +122,14 @@ impl Os for FakeOs {
         world.close(end);
     }
 
-    fn spawn(&mut self, _: &Launch, _: &[CString], _: bool, slot: usize) -> io::Result<Spawned> {
+    fn spawn(&mut self, _: &Launch, variables: &[CString], _: bool, slot: usize) -> io::Result<Spawned> {
         self.run_out_of_descriptors()?;
         let mut world = self.world.borrow_mut();
         if world.fault(40) {
             return Err(ErrorKind::NotFound.into());
         }
         let (stdin, stdout, stderr) = (world.pipe(), world.pipe(), world.pipe());
-        let pid = Process::start(&mut world, self.node, [stdin.0, stdout.1, stderr.1]);
+        let pid = Process::start(&mut world, self.node, [stdin.0, stdout.1, stderr.1], variables);
         drop(world);
         let (stdin, stdout) =
             (self.adopt(stdin.1, Token(Role::Child, slot)), self.adopt(stdout.0, Token(Role::Child, slot)));

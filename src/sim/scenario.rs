@@ -3,11 +3,12 @@
 use super::client::{Call, Client, Front, Kind};
 use super::os::FakeOs;
 use super::server::Server;
-use super::wire::{Framing, Wire};
+use super::variety::{self, Variety};
+use super::wire::{Arrival, Framing, Wire};
 use super::world::{End, World};
 use crate::base::Time;
 use crate::config::model::Config;
-use crate::limits::{KIB, MIB};
+use crate::limits::{KIB, MIB, TRIAL_TIMEOUT};
 use crate::mcp::names::Secret;
 use crate::reactor::Reactor;
 use crate::reactor::os::{Role, Token};
@@ -40,6 +41,7 @@ pub struct Scenario {
     /// By the pid of each one's process.
     servers: BTreeMap<i32, Server>,
     is_shared: bool,
+    variety: Variety,
     plant: Option<Plant>,
 }
 
@@ -49,7 +51,9 @@ fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
 
 fn gateway(world: &Rc<RefCell<World>>, node: usize, flags: &str) -> Gateway {
     let mut config = Config::for_test(&format!("{flags} {COMMON_FLAGS}"));
-    (config.limits.memory, config.limits.message) = (MEMORY, MAX_MESSAGE);
+    // Without faults nothing may be refused, and a sixth of `MEMORY` is too little for a dozen conversations with a remote.
+    let needs_more = !world.borrow().has_faults && config.servers.iter().any(|server| server.is_remote());
+    (config.limits.memory, config.limits.message) = (if needs_more { 2 * MEMORY } else { MEMORY }, MAX_MESSAGE);
     let mut random = world.borrow_mut().random.fork();
     world.borrow_mut().nodes[node].is_listening = true;
     let secrets = Box::new(move || Secret(random.u128(..).to_be_bytes()));
@@ -59,14 +63,23 @@ fn gateway(world: &Rc<RefCell<World>>, node: usize, flags: &str) -> Gateway {
     }
 }
 
-fn client(world: &mut World, number: usize, front: Front, is_heavy: bool) -> Client {
+fn client(world: &mut World, number: usize, front: Front, is_heavy: bool, variety: &Variety) -> Client {
     use Kind::{Announce, Ask, Cancel, Crash, Deafen, Echo, Hang, Initialize, Leave, LeaveAsked, Progress, Resume};
     let is_modern = world.random.u8(..3) == 0;
     let kinds = [Echo, Echo, Progress, Announce, Ask, Ask, Cancel, Leave, Resume, LeaveAsked, Crash, Deafen, Hang];
     let kinds = if world.has_faults { &kinds[..] } else { &kinds[..9] };
     let largest = if !is_heavy { 200 } else { if world.has_faults { MAX_MESSAGE + 20 * KIB } else { MAX_MESSAGE / 6 } };
     let calls = (0..world.random.usize(2..=5)).map(|index| Call {
-        kind: if index == 0 && !is_modern { Initialize } else { pick(&mut world.random, kinds) },
+        kind: match index {
+            0 if !is_modern => Initialize,
+            _ if world.has_paged_lists && world.random.u8(..3) == 0 => Kind::List,
+            _ => pick(&mut world.random, kinds),
+        },
+        tool: if variety.servers.is_empty() {
+            "work".into()
+        } else {
+            format!("{}__work", pick(&mut world.random, variety.servers))
+        },
         mark: format!("{number}.{index}"),
         request_bytes: if world.random.bool() { world.random.usize(..largest) } else { 0 },
         reply_bytes: world.random.usize(..largest),
@@ -77,7 +90,18 @@ fn client(world: &mut World, number: usize, front: Front, is_heavy: bool) -> Cli
     });
     let calls = calls.collect();
     let reads_from = if world.fault(5) { world.soon(8000) } else { Time::ZERO };
-    Client { front, is_modern, calls, wires: Vec::new(), reads_from, session: None, is_open: false, is_lost: false }
+    let token = variety.has_callers.then(|| variety::token(number));
+    Client {
+        front,
+        is_modern,
+        token,
+        calls,
+        wires: Vec::new(),
+        reads_from,
+        session: None,
+        is_open: false,
+        is_lost: false,
+    }
 }
 
 impl Scenario {
@@ -98,8 +122,9 @@ impl Scenario {
             ],
         );
         let (policy, limit) = (pick(&mut random, &policies), if has_faults { pick(&mut random, &limits) } else { "" });
-        let mut flags =
-            vec![format!("{source} --outputTransport {} {policy} {limit}", if is_stdio { "stdio" } else { "all" })];
+        let (variety, output) = (Variety::new(seed, has_faults, is_stdio), if is_stdio { "stdio" } else { "all" });
+        world.borrow_mut().has_paged_lists = !variety.servers.is_empty();
+        let mut flags = vec![format!("{} --outputTransport {output} {policy} {limit}", variety.flags(source))];
         if !source.starts_with("--stdio") {
             flags.push(format!("--stdio server --outputTransport all {}", pick(&mut random, &policies[..2])));
         }
@@ -114,7 +139,7 @@ impl Scenario {
         let mut clients: Vec<Client> = fronts
             .iter()
             .enumerate()
-            .map(|(number, &front)| client(&mut world.borrow_mut(), number, front, is_heavy))
+            .map(|(number, &front)| client(&mut world.borrow_mut(), number, front, is_heavy, &variety))
             .collect();
         if is_stdio {
             let stdin = world.borrow_mut().pipe();
@@ -142,6 +167,7 @@ impl Scenario {
             clients,
             servers: BTreeMap::new(),
             is_shared: policy.contains("--shared"),
+            variety,
             plant,
         }
     }
@@ -158,6 +184,7 @@ impl Scenario {
             clients: Vec::new(),
             servers: BTreeMap::new(),
             is_shared: false,
+            variety: Variety::default(),
             plant: None,
         }
     }
@@ -172,12 +199,16 @@ impl Scenario {
         self.clients.iter_mut().for_each(|client| client.connect(&mut self.world.borrow_mut()));
         self.run_until(|scenario| scenario.clients.iter().all(Client::is_done));
         self.check_outcomes();
+        self.check_lists();
+        self.check_intrusion();
         self.clients.iter_mut().for_each(|client| client.leave(&mut self.world.borrow_mut()));
         self.clients.clear();
         for node in 0..self.gateways.len() {
             // Half of the gateways are left until everything has expired, and half are stopped in mid-flight.
             if self.world.borrow_mut().random.bool() {
-                self.wait(Time::from_secs(200));
+                // A survey may begin just before the last session expires.
+                let last_survey = if self.variety.servers.is_empty() { Time::ZERO } else { TRIAL_TIMEOUT };
+                self.wait(Time::from_secs(200) + last_survey);
                 self.gateways[node].reactor.assert_no_client_is_left();
             }
             self.world.borrow_mut().nodes[node].signals.push_back(libc::SIGTERM);
@@ -206,6 +237,44 @@ impl Scenario {
                 assert!(reply["error"].is_null() && is_answered, "{} failed without a fault: {reply:.300}", call.mark);
             }
         }
+    }
+
+    /// A merged list has all of a server's tools or none, in order, and without faults it has every server's.
+    fn check_lists(&self) {
+        let lists = self.clients.iter().flat_map(|client| &client.calls).filter(|call| call.kind == Kind::List);
+        for tools in lists.filter_map(|call| call.outcome.as_ref()?["result"]["tools"].as_array()) {
+            let names: Vec<&str> = tools.iter().map(|tool| tool["name"].as_str().unwrap()).collect();
+            let is_expected =
+                |server: &&&str| !self.world.borrow().has_faults || names.iter().any(|it| it.starts_with(**server));
+            let both = |server| [format!("{server}__first"), format!("{server}__work")];
+            assert_eq!(names, self.variety.servers.iter().filter(is_expected).flat_map(both).collect::<Vec<_>>());
+        }
+    }
+
+    fn check_intrusion(&mut self) {
+        let [intruder, others @ ..] = &mut self.clients[..] else { return };
+        let session = others.iter().filter(|it| it.front == Front::Streamable).find_map(|it| it.session.clone());
+        let Some(session) = session.filter(|_| self.variety.has_callers) else { return };
+        let Some(mut wire) = intruder.intrude(&mut self.world.borrow_mut(), &session) else { return };
+        for _ in 0..20 {
+            wire.sending.flush(&mut self.world.borrow_mut(), wire.end);
+            self.step();
+            let is_success = |arrival: &Arrival| matches!(arrival, Arrival::Head { status: ..400, .. });
+            assert!(
+                !wire.receive(&mut self.world.borrow_mut()).iter().any(is_success),
+                "a session is another caller's"
+            );
+        }
+        self.world.borrow_mut().close(wire.end);
+    }
+
+    fn check_quotas(&self) {
+        let (Some(most), world) = (self.variety.max_children, self.world.borrow()) else { return };
+        let owners = || world.processes.values().filter(|it| it.pipes.is_some()).filter_map(|it| it.owner.as_ref());
+        assert!(
+            owners().all(|owner| owners().filter(|it| *it == owner).count() <= most),
+            "a caller has too many children"
+        );
     }
 
     fn next_due(&self) -> Option<Time> {
@@ -242,11 +311,14 @@ impl Scenario {
 
     fn step_servers(&mut self) {
         let world = &mut *self.world.borrow_mut();
-        let running: Vec<_> =
-            world.processes.iter().filter_map(|(&pid, it)| Some((pid, it.pipes?, it.habits))).collect();
+        let running: Vec<_> = world
+            .processes
+            .iter()
+            .filter_map(|(&pid, it)| Some((pid, it.pipes?, it.habits, it.owner.clone())))
+            .collect();
         self.servers.retain(|pid, _| running.iter().any(|it| it.0 == *pid));
-        for (pid, pipes, habits) in running {
-            self.servers.entry(pid).or_insert_with(|| Server::new(habits)).step(world, pid, pipes);
+        for (pid, pipes, habits, owner) in running {
+            self.servers.entry(pid).or_insert_with(|| Server::new(habits, owner)).step(world, pid, pipes);
         }
     }
 
@@ -255,6 +327,7 @@ impl Scenario {
             client.step(&mut self.world.borrow_mut());
         }
         self.step_servers();
+        self.check_quotas();
         for (node, gateway) in self.gateways.iter_mut().enumerate().filter(|(_, gateway)| !gateway.has_exited) {
             let (now, has_events) = (self.world.borrow().now, !self.world.borrow().nodes[node].events.is_empty());
             if has_events || gateway.reactor.next_turn.is_some_and(|due| due <= now) {

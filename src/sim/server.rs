@@ -18,11 +18,13 @@ pub struct Server {
     /// Calls that wait for an answer, by the question's id.
     asking: Vec<Value>,
     listens: Vec<Value>,
+    owner: Option<String>,
 }
 
 impl Server {
-    pub fn new(habits: Habits) -> Self {
-        let mut server = Self { deaf_until: habits.deaf_until, ignores_eof: habits.ignores_eof, ..Self::default() };
+    pub fn new(habits: Habits, owner: Option<String>) -> Self {
+        let mut server =
+            Self { deaf_until: habits.deaf_until, ignores_eof: habits.ignores_eof, owner, ..Self::default() };
         if habits.prints_banner {
             server.output.push(b"starting up\n\n{oops\n{\"level\":\"info\"}\n");
         }
@@ -76,6 +78,17 @@ impl Server {
                     .send(world.now, json!({ "id": id, "error": { "code": -32601, "message": "Method not found" } }));
             }
             Some("subscriptions/listen") => return self.listens.push(id.clone()),
+            Some("tools/list") if world.has_paged_lists && params["cursor"].is_null() => {
+                json!({ "tools": [{ "name": "first", "owner": self.owner }], "nextCursor": "next" })
+            }
+            Some("tools/list") if world.has_paged_lists && world.fault(4) => {
+                let error = json!({ "id": id, "error": { "code": -32603, "message": "Failed halfway" } });
+                return match world.random.u8(..3) {
+                    0 => self.exits_once_written = true,
+                    1 => self.send(world.now, error),
+                    _ => {}
+                };
+            }
             Some("tools/list") => json!({ "tools": [{ "name": "work", "inputSchema": { "type": "object" } }] }),
             Some(_) => {
                 assert_eq!(
@@ -100,6 +113,7 @@ impl Server {
     fn call(&mut self, world: &mut World, id: &Value, params: &Value) {
         let (arguments, due) = (&params["arguments"], world.soon(40));
         let mark = &arguments["mark"];
+        assert_eq!(params["name"], "work", "a server gets its own name for a tool");
         if !params["requestState"].is_null() {
             assert_eq!(params["requestState"], *mark, "a server gets its own state back");
             let result = json!({ "mark": mark, "answer": params["inputResponses"]["key"]["content"]["mark"] });
@@ -141,6 +155,9 @@ impl Server {
             "Hang" | "Cancel" | "Leave" => return,
             _ => {}
         }
-        self.send(due, json!({ "id": id, "result": { "mark": mark, "padding": arguments["reply_bytes"] } }));
+        self.send(
+            due,
+            json!({ "id": id, "result": { "mark": mark, "padding": arguments["reply_bytes"], "owner": self.owner } }),
+        );
     }
 }

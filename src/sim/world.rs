@@ -4,6 +4,7 @@ use crate::base::Time;
 use crate::reactor::os::{Event, Role, Token};
 use slab::Slab;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ffi::CString;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -54,11 +55,13 @@ pub struct Process {
     /// A server has these until it exits. A daemon has none.
     pub pipes: Option<[End; 3]>,
     pub habits: Habits,
+    /// The value of the one variable that a caller gave it.
+    pub owner: Option<String>,
     ignores_term: bool,
 }
 
 impl Process {
-    pub fn start(world: &mut World, node: usize, pipes: [End; 3]) -> i32 {
+    pub fn start(world: &mut World, node: usize, pipes: [End; 3], variables: &[CString]) -> i32 {
         world.last_pid += 2;
         let pid = world.last_pid;
         let deaf_until = if world.fault(10) { world.soon(3000) } else { world.soon(5) };
@@ -71,7 +74,8 @@ impl Process {
             world.processes.insert(pid + 1, daemon);
         }
         let habits = Habits { deaf_until, ignores_eof, prints_banner };
-        world.processes.insert(pid, Self { node, pipes: Some(pipes), habits, ignores_term, ..Self::default() });
+        let owner = variables.first().map(|entry| entry.to_str().unwrap().replace("OWNER=", ""));
+        world.processes.insert(pid, Self { node, pipes: Some(pipes), habits, owner, ignores_term, ..Self::default() });
         pid
     }
 
@@ -98,6 +102,8 @@ pub struct World {
     /// Without faults, every call must succeed.
     pub has_faults: bool,
     pub is_server_modern: bool,
+    /// Servers list their tools on two pages, and may fail between them.
+    pub has_paged_lists: bool,
     pub nodes: [Node; 2],
     pub processes: BTreeMap<i32, Process>,
     pub last_pid: i32,
@@ -116,6 +122,7 @@ impl World {
             now: Time::ZERO,
             has_faults,
             is_server_modern,
+            has_paged_lists: false,
             nodes,
             processes,
             last_pid: 100,

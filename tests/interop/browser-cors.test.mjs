@@ -1,13 +1,12 @@
 // A page in Chromium completes a session from an origin that --cors allows, and gets nowhere from another.
 
 import assert from 'node:assert/strict';
-import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
-import { chromium } from 'playwright-core';
+import { launchChromium } from './support/chromium.mjs';
 import { urlOf } from './support/clients.mjs';
 import { startGateway, untilChildless } from './support/gateway.mjs';
-import { descendants, environment } from './support/process.mjs';
+import { descendants } from './support/process.mjs';
 import { test } from './support/test.mjs';
 
 const INITIALIZE = {
@@ -25,12 +24,7 @@ async function serveBlankPage(scope) {
 }
 
 async function openPage(scope, origin) {
-  const browser = await chromium.launch({
-    executablePath: execFileSync('sh', ['-c', 'command -v chromium'], { encoding: 'utf8' }).trim(),
-    args: ['--disable-gpu', '--disable-quic', '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'],
-    env: environment,
-  });
-  scope.defer(() => browser.close());
+  const browser = await launchChromium(scope);
   const page = await browser.newPage();
   await page.goto(origin);
   return page;

@@ -1,4 +1,4 @@
-// The official suite's client scenarios, with the bridge as the client. tidegate does not do OAuth.
+// The official suite's client scenarios, with the bridge as the client. Those for OAuth have their own file.
 
 import assert from 'node:assert/strict';
 import { requiredScenarios, runSuite } from './conformance/suite.mjs';

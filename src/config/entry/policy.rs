@@ -10,8 +10,18 @@ use crate::config::variables::Place;
 use crate::mcp::tools::ToolFilter;
 use std::time::Duration;
 
-const OWN_KEYS: [&str; 7] =
-    ["stateful", "shared", "spares", "declareRoots", "sessionTimeout", "requestTimeout", "questionTimeout"];
+const OWN_KEYS: [&str; 10] = [
+    "prefix",
+    "idleTimeout",
+    "cacheLists",
+    "stateful",
+    "shared",
+    "spares",
+    "declareRoots",
+    "sessionTimeout",
+    "requestTimeout",
+    "questionTimeout",
+];
 const ALLOW_KEYS: [&str; 3] = ["allowTools", "includeTools", "enabled_tools"];
 const DENY_KEYS: [&str; 4] = ["denyTools", "excludeTools", "disabledTools", "disabled_tools"];
 /// Keys that look like protections, and are either read or of use only to a client.
@@ -48,6 +58,8 @@ impl Entry<'_> {
                 .or(defaults.request_timeout)
                 .filter(|&time| time != Duration::ZERO),
             question_timeout: time("questionTimeout")?.unwrap_or(defaults.question_timeout),
+            idle_timeout: time("idleTimeout")?.or(defaults.idle_timeout).filter(|time| !time.is_zero()),
+            cache_lists: time("cacheLists")?.or(defaults.cache_lists),
             tools: self.tools(defaults.tools.clone())?,
             ..defaults.clone()
         })

@@ -26,6 +26,8 @@ pub struct Applicant {
     pub is_remote: bool,
     /// No client waits for it, so nothing makes way for it.
     pub is_optional: bool,
+    /// It is one of many that the catalog wants, and calls go before it.
+    pub is_survey: bool,
 }
 
 /// A link that has a back.
@@ -37,6 +39,7 @@ pub struct Occupant {
     pub is_starting: bool,
     pub has_handshake: bool,
     pub is_leaving: bool,
+    pub is_survey: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -122,6 +125,12 @@ impl Admission {
     pub fn insist_on(&mut self, id: LinkId) {
         if let Some(applicant) = self.links.get_mut(&id) {
             applicant.is_optional = false;
+        }
+    }
+
+    pub fn make_optional(&mut self, id: LinkId) {
+        if let Some(applicant) = self.links.get_mut(&id) {
+            applicant.is_optional = true;
         }
     }
 
@@ -222,9 +231,28 @@ impl Admission {
             && self.limit_reached(limits, spare, occupants.iter()).is_none()
     }
 
+    /// Surveys run side by side only where even large children would fit, since most have never been measured.
+    fn must_take_turns(&self, now: Time, limits: &Limits, survey: Applicant, occupants: &[Occupant]) -> bool {
+        if !occupants.iter().any(|occupant| is_passing(now, occupant)) {
+            return false;
+        }
+        let size_of = |server| self.sizes.expected(server).unwrap_or(limits::UNKNOWN_CHILD_BYTES);
+        let charged = |occupant: &Occupant| {
+            let bytes = self.sizes.charged(occupant)?;
+            Some(if occupant.has_handshake { bytes } else { bytes.max(size_of(occupant.server)) })
+        };
+        let bytes = size_of(survey.server) + occupants.iter().filter_map(charged).sum::<u64>();
+        occupants.len() >= limits.children || (!survey.is_remote && bytes > limits.child_memory)
+    }
+
     pub fn next_step(&mut self, now: Time, limits: &Limits, occupants: &[Occupant]) -> Step {
         let mut being_sized = Vec::new();
-        for (&id, &applicant) in &self.links {
+        let (calls, surveys) =
+            (self.links.iter().filter(|it| !it.1.is_survey), self.links.iter().filter(|it| it.1.is_survey));
+        for (&id, &applicant) in calls.chain(surveys) {
+            if applicant.is_survey && self.must_take_turns(now, limits, applicant, occupants) {
+                continue;
+            }
             if being_sized.contains(&applicant.server) || self.is_at_quota(id, occupants.iter()) {
                 continue;
             }
@@ -234,8 +262,9 @@ impl Admission {
                 }
                 self.reason_to_wait = Some(flag);
                 // Backs that are on their way out already make room for as many.
-                let leaving = occupants.iter().filter(|occupant| occupant.is_leaving).count();
-                return if self.links.len() > leaving { Step::MakeRoom(id) } else { Step::Wait };
+                let leaving = occupants.iter().filter(|occupant| is_passing(now, occupant)).count();
+                let waiting = self.links.values().filter(|other| !other.is_survey).count().max(1);
+                return if waiting > leaving { Step::MakeRoom(id) } else { Step::Wait };
             }
             let is_first_child = |other: &Occupant| other.server == applicant.server && is_new(now, other);
             if applicant.is_remote
@@ -284,6 +313,11 @@ impl Admission {
         self.trust = self.trust.saturating_sub(1);
         Some(victim)
     }
+}
+
+/// Whether its place will soon be free.
+fn is_passing(now: Time, occupant: &Occupant) -> bool {
+    occupant.is_leaving || (occupant.is_survey && now < occupant.started + limits::SLOW_START)
 }
 
 fn is_new(now: Time, occupant: &Occupant) -> bool {

@@ -31,6 +31,7 @@ impl Scene {
             is_starting: false,
             has_handshake: true,
             is_leaving: false,
+            is_survey: false,
         });
         if let Some(bytes) = bytes {
             self.admission.sizes.add_child(started, link);
@@ -40,7 +41,8 @@ impl Scene {
     }
 
     fn apply(&mut self, link: u64, is_optional: bool) {
-        self.admission.queue_link(id(link), Applicant { server: id(1), is_remote: false, is_optional });
+        self.admission
+            .queue_link(id(link), Applicant { server: id(1), is_remote: false, is_optional, is_survey: false });
     }
 
     fn step(&mut self, now: Time) -> Step {
@@ -81,6 +83,7 @@ fn a_child_that_never_answers_holds_the_others_back_for_15_seconds() {
         is_starting: true,
         has_handshake: false,
         is_leaving: false,
+        is_survey: false,
     });
     scene.apply(2, false);
     assert_eq!([scene.step(14 * SECOND), scene.step(15 * SECOND)], [Step::Wait, Step::Start(id(2))]);
@@ -203,4 +206,19 @@ fn a_caller_at_its_quota_holds_up_nobody_and_evicts_only_its_own() {
     };
     assert_eq!(scene.admission.own_victim(LATER, id(3), vec![idle(1)]), None);
     assert_eq!(scene.admission.own_victim(LATER, id(3), vec![idle(1), idle(2)]), Some(Victim::Session(id(2))));
+}
+
+#[test]
+fn surveys_of_unknown_servers_take_turns_on_a_small_box_and_calls_go_first() {
+    for (flags, expected) in [("--maxChildMemory 100MiB", Step::Wait), ("--maxChildMemory 1GiB", Step::Start(id(2)))] {
+        let mut scene = Scene::new(flags);
+        scene.occupy(1, Some(MIB));
+        (scene.occupants[0].is_survey, scene.occupants[0].has_handshake) = (true, false);
+        scene
+            .admission
+            .queue_link(id(2), Applicant { server: id(7), is_remote: false, is_optional: false, is_survey: true });
+        assert_eq!(scene.step(SECOND), expected);
+        scene.apply(3, false);
+        assert_eq!(scene.step(SECOND), Step::Start(id(3)));
+    }
 }

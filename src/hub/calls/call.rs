@@ -7,7 +7,7 @@ use crate::base::message::Message;
 use crate::base::text::{Shared, Text, clip};
 use crate::base::timers::Timer;
 use crate::hub::context::{Alarm, Context};
-use crate::hub::facts::Client;
+use crate::hub::facts::{Client, Role};
 use crate::hub::ports::{CallId, Caller, LinkId, Sender, ServerId, SessionId, StreamId};
 use crate::limits::LABEL_BYTES;
 use crate::mcp::abilities::Abilities;
@@ -17,6 +17,7 @@ use crate::mcp::listen::Lists;
 use crate::mcp::names::Secret;
 use crate::mcp::version::Era;
 use crate::rpc::fault::Fault;
+use crate::rpc::json;
 use compact_str::CompactString;
 
 /// One sending of the request.
@@ -117,6 +118,10 @@ pub enum Due {
 pub struct Call {
     pub(super) id: CallId,
     server: ServerId,
+    /// If it came to the merged endpoint. `server` is the same until the call has found its own.
+    merged_endpoint: Option<ServerId>,
+    /// The JSON that its server gets in place of a merged name.
+    own_name: Option<CompactString>,
     session: Option<SessionId>,
     client: Client,
     caller: Caller,
@@ -161,6 +166,8 @@ impl Call {
             charge: charge.ok_or_else(Fault::out_of_memory)?,
             id,
             server: sender.server,
+            merged_endpoint: None,
+            own_name: None,
             session: sender.session,
             client,
             caller: sender.caller.clone(),
@@ -182,6 +189,37 @@ impl Call {
 
     pub fn server(&self) -> ServerId {
         self.server
+    }
+
+    /// The server whose endpoint the client called.
+    pub fn endpoint(&self) -> ServerId {
+        self.merged_endpoint.unwrap_or(self.server)
+    }
+
+    pub fn note_merged(&mut self) {
+        self.merged_endpoint = Some(self.server);
+    }
+
+    pub fn is_merged(&self) -> bool {
+        self.merged_endpoint.is_some()
+    }
+
+    /// Hands a call of the merged endpoint to one server.
+    pub fn redirect(&mut self, server: ServerId, own_name: Option<CompactString>) {
+        if let (Method::CallTool, Some(name)) = (self.method, own_name.as_deref().and_then(json::string)) {
+            self.tool_label = clip(&name, LABEL_BYTES).into();
+        }
+        self.charge.set(self.charge.bytes() + own_name.as_ref().map_or(0, CompactString::len));
+        (self.server, self.own_name) = (server, own_name);
+    }
+
+    pub fn own_name(&self) -> Option<&str> {
+        self.own_name.as_deref()
+    }
+
+    /// Tasks pass only where a server is one session's, at its own endpoint.
+    pub(super) fn hides_tasks(&self, role: Role) -> bool {
+        !role.is_session() || self.is_merged()
     }
 
     pub fn session(&self) -> Option<SessionId> {
@@ -322,7 +360,7 @@ impl Call {
         self.set_timer(cx, self.deadline(patience));
     }
 
-    pub(super) fn set_timer(&mut self, cx: &mut Context, due: impl Into<Option<Time>>) {
+    pub fn set_timer(&mut self, cx: &mut Context, due: impl Into<Option<Time>>) {
         cx.timers.set(&mut self.timer, Alarm::Call(self.id), due);
     }
 

@@ -201,7 +201,7 @@ impl Calls {
     ) -> Result<Resumed, Fault> {
         let call = self.calls.require_mut(id)?;
         let is_same_client =
-            call.server() == sender.server && call.session() == sender.session && *call.caller() == sender.caller;
+            call.endpoint() == sender.server && call.session() == sender.session && *call.caller() == sender.caller;
         if !is_same_client || call.history.digest != for_modern_client::digest(retry, &self.digest_key) {
             return Err(unknown_state());
         }

@@ -71,7 +71,7 @@ impl Call {
         reply: &Envelope,
     ) -> Result<(Message, u16), Fault> {
         let (splice, result) = (&mut cx.splice, reply.result.unwrap_or_default());
-        let hides_tasks = !from.role.is_session() || self.era() != from.era();
+        let hides_tasks = self.hides_tasks(from.role);
         match (self.era(), from.era()) {
             (Era::Legacy, Era::Modern) => for_legacy_client::edit_reply(splice, reply, self.method),
             (Era::Modern, Era::Legacy) => for_modern_client::edit_reply(splice, reply, self.method, from.greeting),
@@ -86,13 +86,8 @@ impl Call {
             (Era::Legacy, Era::Legacy) | (Era::Modern, Era::Modern) => {}
         }
         if self.method == Method::ListTools {
-            let is_modern = from.era() == Era::Modern;
-            let view = ListView {
-                filter: from.config.tool_access(self.caller().tools()),
-                hides_tasks,
-                needs_object_output: is_modern && self.era() == Era::Legacy,
-                checks_header_marks: is_modern && from.config.is_remote(),
-            };
+            let access = from.config.tool_access(self.caller().tools());
+            let view = ListView::new(access, self.era(), from.era(), hides_tasks, from.config.is_remote());
             view.edit(splice, result).inspect_err(|_| splice.discard())?;
         }
         splice.replace(reply.id.unwrap_or_default(), &self.reply_to.id);

@@ -15,8 +15,9 @@ use crate::mcp::header_rules::{self, HeaderRules};
 use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::level::Level;
 use crate::mcp::version::Era;
-use crate::mcp::{for_legacy_client, for_modern_client};
+use crate::mcp::{for_legacy_client, for_modern_client, merged};
 use crate::rpc::fault::Fault;
+use crate::rpc::json;
 
 #[derive(Debug, PartialEq)]
 pub enum Plan {
@@ -83,12 +84,21 @@ impl Call {
         rules: Option<&HeaderRules>,
     ) -> Result<String, Fault> {
         if let (Method::CallTool, Some(rules), Some(given)) = (self.method, rules, &self.param_headers) {
-            rules.check(&request.subject().unwrap_or_default(), request.arguments.unwrap_or_default(), given)?;
+            let tool = self.own_name().map_or_else(|| request.subject(), json::string);
+            rules.check(&tool.unwrap_or_default(), request.arguments.unwrap_or_default(), given)?;
         }
         if to.era() == Era::Legacy || !to.config.is_remote() {
             return Ok(String::new());
         }
-        header_rules::mirrored_lines(request, rules, self.param_headers.as_ref().unwrap_or(&Vec::new()))
+        let given = self.param_headers.clone().unwrap_or_default();
+        match self.own_name() {
+            Some(name) => header_rules::mirrored_lines(
+                &Incoming { name: Some(name), ..Incoming::scan(request.envelope.text)? },
+                rules,
+                &given,
+            ),
+            None => header_rules::mirrored_lines(request, rules, &given),
+        }
     }
 
     /// Notes the edits that the server's era calls for. `retry` is the members that a later round adds.
@@ -102,14 +112,14 @@ impl Call {
     ) {
         let (splice, params) = (&mut cx.splice, request.envelope.params.unwrap_or_default());
         match (self.era(), to.era()) {
-            (Era::Legacy, Era::Legacy) if request.task.is_some() && !to.role.is_session() => {
+            (Era::Legacy, Era::Legacy) if request.task.is_some() && self.hides_tasks(to.role) => {
                 splice.remove(params, &["task"]);
             }
             (Era::Legacy, Era::Legacy) => {}
             (Era::Modern, Era::Legacy) => for_modern_client::edit_request(splice, request),
             (Era::Modern, Era::Modern) => {
                 if let Some(capabilities) =
-                    request.capabilities.filter(|it| !to.role.is_session() && it.contains("tasks"))
+                    request.capabilities.filter(|it| self.hides_tasks(to.role) && it.contains("tasks"))
                 {
                     hide_tasks(splice, capabilities, &[]);
                 }
@@ -160,6 +170,11 @@ impl Calls {
         let call = self.calls.require_mut(id)?;
         for old in [request.envelope.id, request.progress_token].into_iter().flatten() {
             cx.splice.replace_with_number(old, upstream);
+        }
+        if let Some(own_name) = call.own_name()
+            && let Some(merged_name) = merged::name_in(request)
+        {
+            cx.splice.replace(merged_name, own_name);
         }
         let message = cx.edited(text, request.envelope.text, Pool::Request)?;
         let may_be_parked = to.era() == Era::Legacy || to.role == Role::Request;

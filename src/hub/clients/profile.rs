@@ -18,6 +18,10 @@ pub struct Profile {
     /// What a modern server is told about this client, with or without roots. It is made when first needed.
     identity: Option<(bool, Shared)>,
     log_level: Option<Level>,
+    /// A revision that its server chose, and that the gateway does not know.
+    unknown_version: Option<Box<str>>,
+    /// The gateway answered its `initialize`, and so says `initialized` to each server itself.
+    was_greeted_by_gateway: bool,
 }
 
 impl Profile {
@@ -44,8 +48,18 @@ impl Profile {
     }
 
     /// Its `initialize` has succeeded.
-    pub fn agree_on(&mut self, version: Version) {
+    pub fn agree_on(&mut self, version: Version, stated: &str, has_server_heard_it: bool) {
         self.agreement.version = Some(version);
+        self.unknown_version = Version::parse(stated).is_none().then(|| stated.into());
+        self.was_greeted_by_gateway = !has_server_heard_it;
+    }
+
+    pub fn has_agreed_on(&self, unknown_version: &str) -> bool {
+        self.unknown_version.as_deref() == Some(unknown_version)
+    }
+
+    pub fn was_greeted_by_gateway(&self) -> bool {
+        self.was_greeted_by_gateway
     }
 
     pub fn agreement(&self) -> Agreement {

@@ -3,15 +3,16 @@
 use super::Links;
 use super::handshake::{Handshake, Plan, Step};
 use super::link::{Link, OwnRequest, Phase, Waiting};
-use super::listing::ToolSurvey;
+use super::listing::ToolCount;
 use crate::base::budget::Pool;
 use crate::base::bug::{Checked, required};
 use crate::base::{Time, earliest};
 use crate::config::model::Source;
 use crate::hub::context::Context;
-use crate::hub::ports::{Failure, LinkId, Purpose};
+use crate::hub::facts::Findings;
+use crate::hub::ports::{Failure, LinkId, OfferId, Purpose};
 use crate::limits;
-use crate::mcp::handshake::{self, Greeting, Hello, OwnMeta};
+use crate::mcp::handshake::{self, Greeting, Hello, OWN_META};
 use crate::mcp::version::Era;
 use crate::rpc::envelope::Envelope;
 use crate::rpc::fault::Fault;
@@ -26,7 +27,8 @@ pub enum Progress {
         fault: Fault,
         is_broken: bool,
     },
-    ToolsListed(ToolSurvey),
+    ToolsListed(ToolCount),
+    Surveyed(OfferId, Box<Findings>),
 }
 
 /// What a link was doing when its back ended.
@@ -83,6 +85,7 @@ impl Links {
             return step.map_or(Ok(Progress::Nothing), |step| link.take_step(cx, step));
         }
         match link.take_own_request(upstream) {
+            Some(OwnRequest::Survey(survey)) => return link.take_survey_reply(cx, survey, Ok(reply)),
             Some(OwnRequest::ListTools(listing)) => {
                 return Ok(link.take_tools_page(cx, knowledge, listing, reply.result));
             }
@@ -112,6 +115,7 @@ impl Links {
             return link.take_step(cx, step);
         }
         match required(link.take_own_request(upstream))? {
+            OwnRequest::Survey(survey) => return link.take_survey_reply(cx, survey, Err(&failure.description)),
             OwnRequest::ListTools(listing) => return Ok(link.take_tools_page(cx, knowledge, listing, None)),
             OwnRequest::ListenToLists | OwnRequest::ListenToResource(_) => link.try_again_later(cx),
         }
@@ -135,7 +139,7 @@ impl Link {
             Step::Probe => {
                 let id = self.ledger.next_id();
                 required(self.handshake())?.note_probe_sent(id, cx.now);
-                let probe = handshake::request(&cx.budget, id, "server/discover", format_args!("{OwnMeta}"));
+                let probe = handshake::request(&cx.budget, id, "server/discover", format_args!("{OWN_META}"));
                 self.send(cx, probe, Purpose::Handshake(id), "Mcp-Method: server/discover\r\n");
             }
             Step::Initialize => {

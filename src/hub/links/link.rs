@@ -1,8 +1,10 @@
 //! A conversation with one child, or one session with a remote: its state, and what is written to it.
 
 use super::handshake::Handshake;
+use super::idleness::Idleness;
 use super::ledger::Ledger;
 use super::listing::ToolListing;
+use super::survey::Survey;
 use super::watches::Watches;
 use crate::base::Time;
 use crate::base::budget::{Budget, Charge, Pool};
@@ -14,7 +16,7 @@ use crate::config::model::ServerConfig;
 use crate::hub::context::{Alarm, Context};
 use crate::hub::ports::{CallId, Command, Flow, LinkId, Post, Purpose, ServerId, Variables};
 use crate::limits;
-use crate::mcp::handshake::{self, Greeting, Hello, OwnMeta};
+use crate::mcp::handshake::{self, Greeting, Hello, OWN_META};
 use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::level::Level;
 use crate::mcp::version::{Era, MODERN};
@@ -26,6 +28,7 @@ use std::rc::Rc;
 pub enum Waiting {
     Call { id: CallId, is_initialize: bool },
     Notice(Shared),
+    Survey(Box<Survey>),
 }
 
 /// A request that the gateway makes for itself.
@@ -35,6 +38,7 @@ pub(super) enum OwnRequest {
     /// Hears of one resource's updates from a modern server.
     ListenToResource(Box<str>),
     ListTools(Box<ToolListing>),
+    Survey(Box<Survey>),
 }
 
 pub(super) enum Phase {
@@ -57,6 +61,9 @@ pub(super) struct Back {
     pub started: Time,
     pub has_spoken: bool,
     pub has_served: bool,
+    list_changes: u32,
+    /// Whether any of those was more than what the server announces at every start.
+    has_changed_lists: bool,
     flow: Flow,
     unread_refusal_bytes: usize,
 }
@@ -72,6 +79,7 @@ pub struct Link {
     pub(super) ledger: Ledger,
     pub(super) waiting: VecDeque<Waiting>,
     pub(super) watches: Watches,
+    pub(super) idleness: Idleness,
     pub(super) has_exited_on_probe: bool,
     /// Attempts in a row to reach a remote, or to listen to a modern server.
     pub(super) failures: u32,
@@ -102,6 +110,7 @@ impl Link {
             ledger: Ledger::default(),
             waiting: VecDeque::new(),
             watches: Watches::default(),
+            idleness: Idleness::default(),
             has_exited_on_probe: false,
             failures: 0,
             timer: Timer::default(),
@@ -166,6 +175,30 @@ impl Link {
         cx.timers.set(&mut self.timer, Alarm::Link(self.id), due);
     }
 
+    /// A link that has a back and no conversation begins one in this turn.
+    pub fn greet_soon(&mut self, cx: &mut Context) {
+        if self.is_idle() {
+            self.set_timer(cx, cx.now);
+        }
+    }
+
+    /// Returns whether the change is among the `expected` ones with which the server starts.
+    pub fn note_list_change(&mut self, now: Time, expected: u32) -> bool {
+        let Some(back) = &mut self.back else { return false };
+        back.list_changes = back.list_changes.saturating_add(1);
+        let is_expected = back.list_changes <= expected && now < back.started + limits::SLOW_START;
+        back.has_changed_lists |= !is_expected;
+        is_expected
+    }
+
+    pub(super) fn list_changes(&self) -> u32 {
+        self.back.as_ref().map_or(0, |back| back.list_changes)
+    }
+
+    pub fn has_changed_lists(&self) -> bool {
+        self.back.as_ref().is_some_and(|back| back.has_changed_lists)
+    }
+
     /// For a spare that was started before its client was known.
     pub fn offer_hello(&mut self, hello: Hello) {
         self.hello.get_or_insert(hello);
@@ -178,6 +211,8 @@ impl Link {
             started: cx.now,
             has_spoken: false,
             has_served: false,
+            list_changes: 0,
+            has_changed_lists: false,
             flow: Flow::Clear,
             unread_refusal_bytes: 0,
         });
@@ -403,7 +438,7 @@ impl Link {
             Era::Legacy => (handshake::request(budget, id, method, format_args!("{params}")), String::new()),
             Era::Modern => {
                 let comma = if params.is_empty() { "" } else { "," };
-                let request = handshake::request(budget, id, method, format_args!("{params}{comma}{OwnMeta}"));
+                let request = handshake::request(budget, id, method, format_args!("{params}{comma}{OWN_META}"));
                 (request, format!("Mcp-Method: {method}\r\n"))
             }
         }
@@ -412,15 +447,28 @@ impl Link {
     /// Without `kind` the reply is ignored. A link that is not ready sends nothing, and catches up when it is.
     pub(super) fn request(&mut self, cx: &mut Context, kind: Option<OwnRequest>, method: &str, params: &str) {
         let (message, mirrored) = self.compose(&cx.budget, method, params);
+        self.send_own(cx, kind, message, &mirrored);
+    }
+
+    pub(super) fn send_own(&mut self, cx: &mut Context, kind: Option<OwnRequest>, message: Message, mirrored: &str) {
         let upstream = self.next_id();
         let purpose = if kind.is_some() { Purpose::Request(upstream) } else { Purpose::Notice };
         let Some(own_requests) = self.own_requests_mut() else { return };
         own_requests.extend(kind.map(|kind| (upstream, kind)));
         self.ledger.next_id();
-        self.send(cx, message, purpose, &mirrored);
+        self.send(cx, message, purpose, mirrored);
     }
 
-    pub fn request_log_level(&mut self, cx: &mut Context, level: Level) {
+    /// Has a legacy server send what one client wants. A modern one is told with each request.
+    pub fn apply_log_level(&mut self, cx: &mut Context, level: Level, is_shared: bool) {
+        if is_shared {
+            self.make_verbose(cx);
+        } else if self.era() == Era::Legacy {
+            self.request_log_level(cx, level);
+        }
+    }
+
+    fn request_log_level(&mut self, cx: &mut Context, level: Level) {
         self.request(cx, None, "logging/setLevel", &format!(r#""level":"{}""#, level.as_str()));
     }
 

@@ -1,5 +1,5 @@
-//! Reading a server's tools for the gateway's own sake: their schemas say which `Mcp-Param-*` headers a call has,
-//! and `--check` counts them.
+//! Reading a server's tools without keeping them: their schemas say which `Mcp-Param-*` headers a call has, and
+//! `--check` counts them.
 
 use super::Knowledge;
 use super::conversation::Progress;
@@ -7,15 +7,18 @@ use super::link::{Link, OwnRequest};
 use crate::hub::context::Context;
 use crate::limits;
 use crate::mcp::header_rules::HeaderRules;
+use crate::mcp::lists::{Page, Pager};
+use crate::mcp::merged_names::merged_name;
 use crate::mcp::tools::Pattern;
-use crate::mcp::version::Era;
 use crate::rpc::json;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use compact_str::CompactString;
 
 #[derive(Default)]
-pub struct ToolSurvey {
+pub struct ToolCount {
     /// How many tools the filter lets through.
     pub offered: usize,
+    /// Their merged names, for `--check` alone.
+    pub names: Option<Vec<CompactString>>,
     /// The patterns of the filter that match no tool.
     pub unmatched: Vec<Pattern>,
     /// The list went past a limit, so the headers of some tools are not known.
@@ -24,17 +27,17 @@ pub struct ToolSurvey {
 
 pub(super) struct ToolListing {
     rules: HeaderRules,
-    survey: ToolSurvey,
-    pages: u32,
-    first_page: Option<u64>,
+    count: ToolCount,
+    pager: Pager,
 }
 
 impl Link {
     /// Does nothing while a listing is under way.
-    pub fn list_tools(&mut self, cx: &mut Context, patterns: Vec<Pattern>) {
+    pub fn list_tools(&mut self, cx: &mut Context, is_check: bool) {
         if !self.own_requests().iter().any(|(_, request)| matches!(request, OwnRequest::ListTools(_))) {
-            let survey = ToolSurvey { unmatched: patterns, ..ToolSurvey::default() };
-            let listing = ToolListing { rules: HeaderRules::new(&cx.budget), survey, pages: 0, first_page: None };
+            let unmatched = if is_check { self.config().policy.tools.patterns() } else { Vec::new() };
+            let count = ToolCount { unmatched, names: is_check.then(Vec::new), ..ToolCount::default() };
+            let listing = ToolListing { rules: HeaderRules::new(&cx.budget), count, pager: Pager::default() };
             self.request(cx, Some(OwnRequest::ListTools(Box::new(listing))), "tools/list", "");
         }
     }
@@ -48,42 +51,38 @@ impl Link {
         result: Option<&str>,
     ) -> Progress {
         let Some((result, tools)) = result.and_then(|result| Some((result, json::get(result, "tools")?))) else {
-            return Progress::ToolsListed(listing.survey);
+            return Progress::ToolsListed(listing.count);
         };
-        let mut hasher = DefaultHasher::new();
-        tools.hash(&mut hasher);
-        // A server that means the end by an empty cursor starts over when it gets one back.
-        let is_repeat = listing.first_page == Some(hasher.finish()) && json::elements(tools).next().is_some();
-        listing.first_page.get_or_insert(hasher.finish());
-        if !is_repeat {
+        let page = listing.pager.turn(self.era(), result, tools);
+        if page != Page::Repeat {
             self.read_tools(&mut listing, tools);
-            // Only the modern era says that an empty cursor is one.
-            let is_cursor = |it: &&str| it.starts_with('"') && (*it != r#""""# || self.era() == Era::Modern);
-            if let Some(cursor) = json::get(result, "nextCursor").filter(is_cursor) {
-                listing.survey.is_cut_short |= listing.pages == limits::TOOL_PAGES || cursor.len() > limits::ID_BYTES;
-                if !listing.survey.is_cut_short {
-                    let params = format!(r#""cursor":{cursor}"#);
-                    self.request(cx, Some(OwnRequest::ListTools(listing)), "tools/list", &params);
-                    return Progress::Nothing;
-                }
+        }
+        listing.count.is_cut_short |= page == Page::TooMany;
+        match page {
+            _ if listing.count.is_cut_short => {}
+            Page::More(params) => {
+                self.request(cx, Some(OwnRequest::ListTools(listing)), "tools/list", &params);
+                return Progress::Nothing;
+            }
+            Page::Last | Page::Repeat | Page::TooMany => {
+                knowledge.header_rules = Some((self.variables().clone(), listing.rules));
             }
         }
-        if !listing.survey.is_cut_short {
-            knowledge.header_rules = Some((self.variables().clone(), listing.rules));
-        }
-        Progress::ToolsListed(listing.survey)
+        Progress::ToolsListed(listing.count)
     }
 
     fn read_tools(&self, listing: &mut ToolListing, tools: &str) {
-        listing.pages += 1;
-        listing.survey.is_cut_short |= listing.rules.learn(tools).is_err();
+        let (count, access) = (&mut listing.count, self.config().tool_access(None));
+        count.is_cut_short |= listing.rules.learn(tools).is_err();
         for tool in json::elements(tools) {
             let name = json::get_string(tool, "name");
-            listing.survey.offered += usize::from(self.config().tool_access(None).permits(name.as_deref()));
-            listing
-                .survey
-                .unmatched
-                .retain(|pattern| !name.as_ref().is_some_and(|name| pattern.matches(&self.config().prefix, name)));
+            count.unmatched.retain(|it| !name.as_ref().is_some_and(|name| it.matches(access.prefix, name)));
+            if access.permits(name.as_deref()) {
+                count.offered += 1;
+                if let Some(names) = count.names.as_mut().filter(|names| names.len() < limits::LIST_ITEMS) {
+                    names.extend(name.map(|name| merged_name(access.prefix, &name)));
+                }
+            }
         }
     }
 }

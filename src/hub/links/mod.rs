@@ -3,9 +3,11 @@
 
 mod conversation;
 mod handshake;
+mod idleness;
 mod ledger;
 mod link;
 mod listing;
+mod survey;
 mod watches;
 mod watching;
 
@@ -14,7 +16,8 @@ mod tests;
 
 pub use conversation::{BackEnd, Progress};
 pub use link::{Link, Waiting};
-pub use listing::ToolSurvey;
+pub use listing::ToolCount;
+pub use survey::Survey;
 
 use super::context::Context;
 use super::ports::{LinkId, ServerId, Variables};
@@ -60,6 +63,7 @@ impl Links {
     pub fn remove(&mut self, cx: &mut Context, id: LinkId) -> Checked<ServerId> {
         let mut link = required(self.links.remove(id))?;
         link.set_timer(cx, None);
+        cx.timers.clear(&mut link.idleness.timer);
         Ok(link.server())
     }
 

@@ -109,8 +109,9 @@ impl Link {
 
     /// A modern server has cancelled a request. If that is one of the gateway's own, it is made again later.
     pub fn handle_listen_cancelled(&mut self, cx: &mut Context, upstream: u64) {
-        let is_meant =
-            |(id, request): &(u64, OwnRequest)| *id == upstream && !matches!(request, OwnRequest::ListTools(_));
+        let is_meant = |(id, request): &(u64, OwnRequest)| {
+            *id == upstream && matches!(request, OwnRequest::ListenToLists | OwnRequest::ListenToResource(_))
+        };
         if self.own_requests().iter().any(is_meant) {
             self.take_own_request(upstream);
             self.try_again_later(cx);

@@ -7,7 +7,7 @@ mod spares;
 mod tests;
 
 use super::facts::Role;
-use super::ports::{LinkId, ServerId, SessionId, StreamId, Variables};
+use super::ports::{CallId, LinkId, ServerId, SessionId, StreamId, Variables};
 use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::base::table::Table;
@@ -31,6 +31,25 @@ pub fn sessions_share(server: &ServerConfig, output: Output) -> bool {
     }
 }
 
+/// How a session came to a server.
+#[derive(Clone, Copy)]
+pub struct Visit {
+    pub session: SessionId,
+    /// The merged endpoint gives every HTTP client a session, which a stateless entry does not heed.
+    pub is_only_for_merging: bool,
+}
+
+/// What a new link for such a client would be.
+pub fn role_for(server: &ServerConfig, output: Output, visit: Option<Visit>) -> Role {
+    match visit {
+        None if server.policy.shared => Role::Shared,
+        None => Role::Request,
+        Some(_) if sessions_share(server, output) => Role::Shared,
+        Some(visit) if visit.is_only_for_merging && !server.policy.stateful => Role::Request,
+        Some(visit) => Role::Session(visit.session),
+    }
+}
+
 /// What a shared child is told, since its clients are not known yet.
 pub fn shared_terms(server: &ServerConfig) -> Terms {
     Terms::plain(Era::Legacy, Version::NEWEST, Abilities::COMMON.for_handshake(server.policy.declare_roots))
@@ -41,7 +60,7 @@ pub struct Need<'a> {
     pub server: ServerId,
     pub config: &'a ServerConfig,
     pub output: Output,
-    pub session: Option<SessionId>,
+    pub visit: Option<Visit>,
     pub stream: StreamId,
     pub variables: &'a Variables,
     pub is_initialize: bool,
@@ -118,6 +137,8 @@ pub struct Leases {
     stocks: Table<ServerId, Stock>,
     /// One for each server that the session has used.
     by_session: Table<SessionId, LinkList>,
+    /// The links that each subscription at the merged endpoint holds, as a call would.
+    watched: Table<CallId, LinkList>,
     /// The calls of a stateless batch arrive one after another, and share a child.
     last_request: Option<(StreamId, LinkId)>,
 }
@@ -125,24 +146,20 @@ pub struct Leases {
 impl Leases {
     pub fn choose(&self, need: &Need) -> Choice {
         let shared = || self.shared_link(need.server, need.variables).map_or(Choice::Open(Role::Shared), Choice::Use);
-        let Some(session) = need.session else {
-            return match self.last_request {
-                _ if need.config.policy.shared => shared(),
-                Some((stream, link)) if stream == need.stream && self.has_role(link, Role::Request) => {
-                    Choice::Use(link)
-                }
-                _ if need.has_server_state && !need.config.is_remote() => Choice::UnknownState,
-                _ => Choice::Open(Role::Request),
-            };
-        };
         let starts_over = |lease: &Lease| need.is_initialize && lease.role.is_session() && lease.calls == 0;
-        match self.session_link(session, need.server) {
-            Some(link) if self.leases.get(link).is_some_and(starts_over) => {
-                Choice::Replace(link, Role::Session(session))
-            }
-            Some(link) => Choice::Use(link),
-            None if sessions_share(need.config, need.output) => shared(),
-            None => Choice::Open(Role::Session(session)),
+        if let Some(Visit { session, .. }) = need.visit
+            && let Some(link) = self.session_link(session, need.server)
+        {
+            let is_replaced = self.leases.get(link).is_some_and(starts_over);
+            return if is_replaced { Choice::Replace(link, Role::Session(session)) } else { Choice::Use(link) };
+        }
+        let is_for_server =
+            |link| self.leases.get(link).is_some_and(|it| it.role == Role::Request && it.server == need.server);
+        match (role_for(need.config, need.output, need.visit), self.last_request) {
+            (Role::Shared, _) => shared(),
+            (Role::Request, Some((stream, link))) if stream == need.stream && is_for_server(link) => Choice::Use(link),
+            (Role::Request, _) if need.has_server_state && !need.config.is_remote() => Choice::UnknownState,
+            (role, _) => Choice::Open(role),
         }
     }
 
@@ -152,7 +169,7 @@ impl Leases {
             Role::Shared => stock.shared.push(link),
             Role::Spare => stock.spares.add(link, terms),
             Role::Trial => stock.trial = Some(link),
-            Role::Request | Role::Session(_) | Role::Retired => {}
+            Role::Request | Role::Session(_) | Role::Survey | Role::Retired => {}
         }
         self.leases
             .insert(link, Lease { server, variables, role, sessions: BTreeSet::new(), calls: 0, failed_starts: 0 });
@@ -171,6 +188,29 @@ impl Leases {
         let lease = self.leases.require_mut(link)?;
         lease.calls -= 1;
         Ok(lease.release())
+    }
+
+    pub fn add_watcher(&mut self, link: LinkId, call: CallId) -> Checked {
+        self.leases.require_mut(link)?.calls += 1;
+        self.watched.get_or_default(call).push(link);
+        Ok(())
+    }
+
+    /// The call must then be removed from each of these.
+    pub fn take_watched(&mut self, call: CallId) -> LinkList {
+        self.watched.remove(call).unwrap_or_default()
+    }
+
+    pub fn watched(&self, call: CallId) -> &[LinkId] {
+        self.watched.get(call).map_or(&[], |links| links)
+    }
+
+    pub fn watchers(&self, link: LinkId) -> Vec<CallId> {
+        self.watched.iter().filter(|(_, links)| links.contains(&link)).map(|(call, _)| call).collect()
+    }
+
+    pub fn link_among(&self, links: &[LinkId], server: ServerId) -> Option<LinkId> {
+        links.iter().copied().find(|&link| self.leases.require(link).is_ok_and(|lease| lease.server == server))
     }
 
     pub fn add_session(&mut self, link: LinkId, session: SessionId) -> Checked {
@@ -265,8 +305,7 @@ impl Leases {
     }
 
     pub fn session_link(&self, session: SessionId, server: ServerId) -> Option<LinkId> {
-        let is_for_server = |&link: &LinkId| self.leases.require(link).is_ok_and(|lease| lease.server == server);
-        self.session_links(session).iter().copied().find(is_for_server)
+        self.link_among(self.session_links(session), server)
     }
 
     pub fn shared_link(&self, server: ServerId, variables: &Variables) -> Option<LinkId> {

@@ -8,7 +8,7 @@ fn need<'a>(config: &'a ServerConfig, session: Option<u64>, variables: &'a Varia
         server,
         config,
         output: Output::All,
-        session,
+        visit: session.map(|session| Visit { session, is_only_for_merging: false }),
         stream,
         variables,
         is_initialize: false,

@@ -105,10 +105,7 @@ impl Audiences {
         evidence: Evidence,
         only_session: Option<(SessionId, &Caller)>,
     ) -> Option<Addressee> {
-        let to = |call: &OpenCall| {
-            let session = if let Client::Session(session) = call.client { Some(session) } else { None };
-            Addressee { call: Some(call.id), session }
-        };
+        let to = |call: &OpenCall| Addressee { call: Some(call.id), session: call.client.session() };
         if let Evidence::Proof(_) = evidence {
             return best_call(open, evidence).map(to);
         }

@@ -124,7 +124,7 @@ impl Hub {
     /// Frees replies that only wait for a client to come back, more of them the longer others have waited for
     /// memory. Returns whether that freed anything.
     pub fn shed_replies(&mut self, wait: Time) -> bool {
-        let mut has_freed = self.clients.shed_replays(wait);
+        let mut has_freed = self.clients.shed_replays(wait) || (wait >= limits::RECHECK && self.catalog.shed());
         for id in self.calls.ids_where(|call| wait >= limits::STALL && call.backlog_bytes() > limits::BACKLOG_BYTES) {
             has_freed |= self.fail_call(id, &Fault::out_of_memory()).is_ok();
         }

@@ -51,7 +51,11 @@ impl Hub {
                 self.audiences.of_shared(self.now, id, &open, evidence, only_session)
             }
             Role::Session(session) => Audiences::of_private(&open, evidence, Some(session)),
-            Role::Request | Role::Spare | Role::Trial | Role::Retired => Audiences::of_private(&open, evidence, None),
+            // At the merged endpoint, a session's call may have a child of its own.
+            Role::Request => {
+                Audiences::of_private(&open, evidence, open.first().and_then(|call| call.client.session()))
+            }
+            Role::Spare | Role::Trial | Role::Survey | Role::Retired => Audiences::of_private(&open, evidence, None),
         };
         // An abandoned call may point to a session that has ended.
         Ok(addressee.filter(|it| it.session.is_none_or(|session| self.clients.live_session(session).is_some())))
@@ -100,7 +104,8 @@ impl Hub {
         }
         let stream = self.stream_for_question(addressee)?.ok_or_else(|| cannot_ask(NO_STREAM))?;
         Clients::check_room_for_question(&self.cx)?;
-        let addressee = Addressee { call: addressee.call.filter(|_| addressee.session.is_none()), ..addressee };
+        let ends_with_call = addressee.session.is_none() || self.leases.has_role(link, Role::Request);
+        let addressee = Addressee { call: addressee.call.filter(|_| ends_with_call), ..addressee };
         let parties =
             Parties { link, addressee, caller, timeout: self.links.get(link)?.config().policy.question_timeout };
         let question = self.questions.relay(&mut self.cx, &parties, text, request, owns_server)?;

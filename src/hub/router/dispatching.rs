@@ -1,20 +1,19 @@
 //! Takes a call as far as it can go: to wait for its session or its link, to an answer here, or to its server.
 
 use super::Hub;
+use super::answering::Next;
 use super::lookups::destination;
 use crate::base::budget::Pool;
 use crate::base::bug::{Checked, required};
 use crate::base::text::Text;
 use crate::hub::calls::Plan;
 use crate::hub::facts::{Outcome, Role};
-use crate::hub::links::{Progress, ToolSurvey, Waiting};
-use crate::hub::ports::{CallId, Command, LinkId, Order};
+use crate::hub::links::{Progress, ToolCount, Waiting};
+use crate::hub::ports::{CallId, Command, LinkId};
 use crate::limits;
-use crate::mcp::abilities::Abilities;
-use crate::mcp::extras::Extras;
-use crate::mcp::for_modern_client;
+
 use crate::mcp::incoming::Incoming;
-use crate::mcp::names::{SessionName, Visitor};
+
 use crate::mcp::version::Era;
 use crate::rpc::fault::Fault;
 
@@ -44,6 +43,9 @@ impl Hub {
             call.hold(&self.cx, text, request);
             return if self.budget.is_tight(Pool::Request) { Err(Fault::out_of_memory()) } else { Ok(()) };
         }
+        if call.link().is_none() && self.serve_without_link(id, text, request)? == Next::Nothing {
+            return Ok(());
+        }
         let link_id = self.lease(id, request)?;
         let (call, link) = (self.calls.get(id)?, self.links.get(link_id)?);
         let is_remote = link.config().is_remote();
@@ -59,12 +61,25 @@ impl Hub {
         if must_wait { Ok(self.hold(id, link_id, text, request)?) } else { self.dispatch(id, link_id, text, request) }
     }
 
+    fn serve_without_link(&mut self, id: CallId, text: &Text, request: &Incoming) -> Result<Next, Fault> {
+        let server = self.calls.get(id)?.server();
+        if !self.uses_catalog(server) {
+            return Ok(Next::Lease);
+        }
+        self.catalog.forget_call(id);
+        if self.servers.is_merged(server) {
+            self.route_merged(id, text, request)
+        } else {
+            self.answer_from_catalog(id, text, request)
+        }
+    }
+
     fn hold(&mut self, id: CallId, link_id: LinkId, text: &Text, request: &Incoming) -> Checked {
         let (call, link) = (self.calls.get_mut(id)?, self.links.get_mut(link_id)?);
         call.hold(&self.cx, text, request);
         link.hold_call(id, request.is_initialize());
         if link.is_ready() {
-            link.list_tools(&mut self.cx, Vec::new());
+            link.list_tools(&mut self.cx, false);
         }
         if link.has_back() && call.can_begin_response_early() {
             self.accept(id)?;
@@ -77,47 +92,14 @@ impl Hub {
         let to = destination(self.links.get(link)?, &self.leases, link)?;
         match self.calls.get(id)?.plan(to, request)? {
             Plan::Forward => self.forward(id, text, request, None),
-            Plan::AnswerInitialize => self.answer_initialize(id, link, request),
-            Plan::AnswerDiscover => {
-                let greeting = to.greeting.clone();
-                self.succeed(id, |cx, message| {
-                    for_modern_client::push_discover_result(message, &mut cx.splice, &greeting)
-                })
-            }
+            Plan::AnswerInitialize => self.answer_initialize(id, &to.greeting.clone(), to.role.is_session(), request),
+            Plan::AnswerDiscover => self.answer_discover(id, &to.greeting.clone()),
             Plan::AnswerEmpty => Ok(self.succeed_with(id, "{}")?),
             Plan::SetLevel => self.set_level(id, link, text, request),
             Plan::Subscribe => self.subscribe(id, link, text, request),
             Plan::Unsubscribe => self.unsubscribe(id, link, text, request),
             Plan::Listen => self.listen(id, link, text, request),
         }
-    }
-
-    fn answer_initialize(&mut self, id: CallId, link: LinkId, request: &Incoming) -> Result<(), Fault> {
-        let (greeting, is_owner) =
-            (required(self.links.get(link)?.greeting())?.clone(), self.leases.role(link)?.is_session());
-        let call = self.calls.get(id)?;
-        let (asked, stream) = (call.speaker().version, required(call.stream())?);
-        let version = greeting.agreed_version(asked, is_owner);
-        let name = if let Some(session) = call.session() {
-            if self.clients.session(session)?.is_on_probation() {
-                if !self.evict_for_session(session)? {
-                    return Err(Fault::busy("No session could make way for this one (--maxSessions)"));
-                }
-                self.clients.admit(&mut self.cx, session)?;
-            }
-            self.clients.profile_mut(session)?.agree_on(version);
-            self.links.get_mut(link)?.listen_to_lists(&mut self.cx);
-            Some(SessionName::Stored(self.clients.session(session)?.secret()))
-        } else {
-            let (abilities, extras) = (call.speaker().abilities.unwrap_or_default(), call.speaker().extras(request));
-            // Only a client with capabilities needs an id, for them to reach the next child.
-            let needs_id = abilities != Abilities::NONE || extras != Extras::default();
-            needs_id.then(|| SessionName::Visitor(Visitor { version, abilities, extras, nonce: self.cx.secret() }))
-        };
-        if let Some(name) = name {
-            self.clients.order(&mut self.cx, stream, Order::Identify(name))?;
-        }
-        self.succeed(id, |cx, message| greeting.push_initialize_result(message, &mut cx.splice, asked, is_owner))
     }
 
     pub(super) fn greet(&mut self, id: LinkId) -> Checked {
@@ -131,8 +113,9 @@ impl Hub {
             Progress::Nothing => Ok(()),
             Progress::Ready => self.handle_ready(id),
             Progress::HandshakeFailed { fault, is_broken } => self.handle_failed_handshake(id, &fault, is_broken),
-            Progress::ToolsListed(survey) if self.leases.has_role(id, Role::Trial) => self.pass_check(id, survey),
-            Progress::ToolsListed(survey) if survey.is_cut_short => self.release_waiting(id, Schemas::PastLimit),
+            Progress::ToolsListed(count) if self.leases.has_role(id, Role::Trial) => self.pass_check(id, count),
+            Progress::ToolsListed(count) if count.is_cut_short => self.release_waiting(id, Schemas::PastLimit),
+            Progress::Surveyed(offer, findings) => self.finish_survey(id, offer, *findings),
             Progress::ToolsListed(_) => self.release_waiting(id, Schemas::Asked),
         }
     }
@@ -145,6 +128,9 @@ impl Hub {
         }
         if self.leases.role(id)? != Role::Trial {
             self.restore_settings(id)?;
+            self.links.get_mut(id)?.note_use(&mut self.cx);
+            // A subscription at the merged endpoint may wait for this.
+            self.catalog.announce(&mut self.cx);
             return self.route_waiting(id);
         }
         if !self.config.check {
@@ -152,7 +138,7 @@ impl Hub {
         }
         let link = self.links.get_mut(id)?;
         link.set_timer(&mut self.cx, self.now + limits::TRIAL_TIMEOUT);
-        link.list_tools(&mut self.cx, link.config().policy.tools.patterns());
+        link.list_tools(&mut self.cx, true);
         Ok(())
     }
 
@@ -185,14 +171,22 @@ impl Hub {
         self.abandon_back(id, fault, if is_broken { Outcome::Failed } else { Outcome::Error })
     }
 
-    fn pass_check(&mut self, id: LinkId, survey: ToolSurvey) -> Checked {
+    fn pass_check(&mut self, id: LinkId, count: ToolCount) -> Checked {
         let link = self.links.get(id)?;
-        for pattern in survey.unmatched {
+        for pattern in count.unmatched {
             log::warn!("Server {} has no tool that the filter's pattern {} matches", link.config().name, pattern.text);
+        }
+        for name in count.names.into_iter().flatten().filter(|_| self.config.is_from_file) {
+            if let Some(other) = self.servers.note_checked_name(link.server(), name.clone()) {
+                log::warn!(
+                    "Servers {other} and {} both have the tool {name}, so the merged endpoint has neither",
+                    link.config().name
+                );
+            }
         }
         let (era, version) =
             (if link.era() == Era::Modern { "modern" } else { "legacy" }, required(link.greeting())?.version());
-        let (tools, plural) = (survey.offered, if survey.offered == 1 { "" } else { "s" });
+        let (tools, plural) = (count.offered, if count.offered == 1 { "" } else { "s" });
         let start = (self.now - required(link.started())?).as_millis();
         let findings = format!("{era} era ({version}), {tools} tool{plural}, started in {start} ms");
         self.servers.get_mut(link.server())?.pass_check(&findings);
@@ -211,6 +205,12 @@ impl Hub {
                 Waiting::Call { id: call, .. } if !self.calls.is_open(call) => {}
                 Waiting::Call { id: call, .. } => {
                     self.with_request(call, |hub, text, request| hub.route_with(call, text, request, schemas))?;
+                }
+                Waiting::Survey(_) if self.links.find(id).is_none() => {}
+                Waiting::Survey(survey) => {
+                    if let Progress::Surveyed(offer, findings) = self.links.get_mut(id)?.survey(&mut self.cx, survey)? {
+                        self.finish_survey(id, offer, *findings)?;
+                    }
                 }
                 Waiting::Notice(text) => {
                     let (text, is_shared) = (Text::Shared(text), self.leases.has_role(id, Role::Shared));

@@ -18,6 +18,9 @@ impl Hub {
     pub(super) fn retire_link(&mut self, id: LinkId) -> Checked {
         self.leases.retire(id)?;
         self.admission.unqueue_link(id);
+        if !self.catalog.is_empty() {
+            self.catalog.forget_link(&mut self.cx, self.links.get(id)?.server(), id)?;
+        }
         self.stop_back(id)
     }
 
@@ -49,10 +52,11 @@ impl Hub {
     }
 
     fn release(&mut self, id: LinkId, release: Release) -> Checked {
+        let link = self.links.get_mut(id)?;
+        link.note_use(&mut self.cx);
         if release == Release::InUse {
             return Ok(());
         }
-        let link = self.links.get_mut(id)?;
         if release == Release::Unused && (link.is_idle() || link.is_ready()) {
             let due = self.now + link.config().policy.session_timeout;
             link.set_timer(&mut self.cx, due);
@@ -80,8 +84,9 @@ impl Hub {
     }
 
     pub(super) fn end_call(&mut self, id: CallId, reply: Option<(Message, u16)>, outcome: Outcome) -> Checked {
-        if let Some(link) = self.calls.get(id)?.link() {
-            self.leave_link(id, link, outcome)?;
+        match self.calls.get(id)?.link() {
+            Some(link) => self.leave_link(id, link, outcome)?,
+            None => self.leave_catalog(id)?,
         }
         let call = self.calls.remove(&mut self.cx, id)?;
         self.report(&call, outcome)?;
@@ -101,6 +106,21 @@ impl Hub {
             }
             Some(_) | None => Ok(()),
         }
+    }
+
+    /// A call without a link may wait for the catalog, or be a subscription to several servers.
+    fn leave_catalog(&mut self, id: CallId) -> Checked {
+        self.catalog.forget_call(id);
+        for link in self.leases.take_watched(id) {
+            let release = self.leases.remove_call(link)?;
+            self.links.get_mut(link)?.unsubscribe_from_all(
+                &mut self.cx,
+                Subscriber::Listener(id),
+                release != Release::Finished,
+            );
+            self.release(link, release)?;
+        }
+        Ok(())
     }
 
     fn leave_link(&mut self, id: CallId, link_id: LinkId, outcome: Outcome) -> Checked {

@@ -50,7 +50,8 @@ impl Hub {
             }
         }
         for (id, call) in self.calls.iter().filter(|(_, call)| call.is_listening()) {
-            if let Some(link) = call.link().filter(|&link| self.leases.has_role(link, Role::Request)) {
+            let links = call.link().into_iter().chain(self.leases.watched(id).iter().copied());
+            for link in links.filter(|&link| self.leases.has_role(link, Role::Request)) {
                 add(Victim::Listener(id), call.started(), link);
             }
         }

@@ -46,11 +46,18 @@ impl Hub {
     }
 
     /// Asks the server beforehand for the notifications that this call's client is to get.
-    fn prepare_link(&mut self, id: CallId, link: LinkId) -> Checked {
-        let (call, link) = (self.calls.get(id)?, self.links.get_mut(link)?);
+    fn prepare_link(&mut self, id: CallId, link_id: LinkId) -> Checked {
+        let (call, link) = (self.calls.get(id)?, self.links.get_mut(link_id)?);
         if link.era() == Era::Legacy {
             if call.speaker().log_level.is_some() {
                 link.make_verbose(&mut self.cx);
+            }
+            // A session's own server has been told already, and any other may not have been.
+            if let Some(session) = call.session()
+                && let Some(level) = self.clients.session(session)?.profile().log_level()
+                && let role @ (Role::Shared | Role::Request) = self.leases.role(link_id)?
+            {
+                link.apply_log_level(&mut self.cx, level, role == Role::Shared);
             }
             return Ok(());
         }
@@ -58,7 +65,10 @@ impl Hub {
             && !link.config().is_remote()
             && self.clients.can_stream(required(call.stream())?);
         let may_change_lists = !call.method().is_listing() && call.method() != Method::Listen;
-        if may_change_lists && (hears_on_own_stream || self.calls.has_listeners(call.server())) {
+        let has_listeners =
+            [Some(call.server()), self.servers.merged()].into_iter().flatten().any(|it| self.calls.has_listeners(it));
+        let is_catalogued = !link.config().is_remote() && self.catalog.knows(call.server());
+        if may_change_lists && (hears_on_own_stream || has_listeners || is_catalogued) {
             link.listen_to_lists(&mut self.cx);
         }
         Ok(())

@@ -67,7 +67,11 @@ impl Hub {
         log::warn!("Stopping server {}: {reason}", link.config().name);
         let fault = process_failed(reason);
         let outcome = match self.leases.role(id) {
-            Ok(Role::Session(session)) if !link.config().is_remote() => self.end_orphaned_session(session, &fault, 1),
+            Ok(Role::Session(session)) if !link.config().is_remote() => {
+                let config = link.config().clone();
+                self.stop_link_as(id, &fault, Outcome::Failed)
+                    .and_then(|()| self.orphan_session(session, &config.name, &fault, 1))
+            }
             Ok(_) | Err(_) => self.abandon_back(id, &fault, Outcome::Failed),
         };
         outcome.ok();
@@ -93,7 +97,8 @@ impl Hub {
                 (exit, !has_proved_itself && !matches!(role, Role::Request | Role::Session(_)))
             }
         };
-        log::error!("Server {} {}", self.links.get(id)?.config().name, ending.description);
+        let config = self.links.get(id)?.config().clone();
+        log::error!("Server {} {}", config.name, ending.description);
         if has_failed_to_start {
             self.admission.note_handshake(self.now, false);
             self.note_broken(id)?;
@@ -106,7 +111,11 @@ impl Hub {
             return if is_still_there { self.restart_shared_link(id, ending, has_failed_to_start) } else { Ok(()) };
         }
         self.stop_link_as(id, &fault, Outcome::Failed)?;
-        if let Role::Session(session) = role { self.end_orphaned_session(session, &fault, ending.code) } else { Ok(()) }
+        if let Role::Session(session) = role {
+            self.orphan_session(session, &config.name, &fault, ending.code)
+        } else {
+            Ok(())
+        }
     }
 
     fn restart_shared_link(&mut self, id: LinkId, ending: &Ending, has_failed_to_start: bool) -> Checked {
@@ -119,7 +128,8 @@ impl Hub {
             Restart::Never => {}
         }
         let (sessions, fault) = (self.leases.sessions(id)?.clone(), process_failed(&ending.description));
+        let config = self.links.get(id)?.config().clone();
         self.stop_link_as(id, &fault, Outcome::Failed)?;
-        sessions.into_iter().try_for_each(|session| self.close_session(session, &fault))
+        sessions.into_iter().try_for_each(|session| self.orphan_session(session, &config.name, &fault, ending.code))
     }
 }

@@ -8,7 +8,7 @@ use crate::base::text::{Shared, Text, clip};
 use crate::hub::calls::{Call, Resumed, Speaker};
 use crate::hub::clients::{Departure, Exchange, Resumption, Transport};
 use crate::hub::facts::{Client, Outcome, Role};
-use crate::hub::policy;
+use crate::hub::policy::{self, LinkList};
 use crate::hub::ports::{CallId, Carrier, ConnId, Order, Sender, SessionId, StreamId};
 use crate::hub::questions::Answer;
 use crate::limits::{self, Share};
@@ -25,7 +25,7 @@ impl Hub {
     /// A front may hold the ids of a server that was reloaded, or of a session that has ended.
     fn check_sender(&self, sender: &Sender) -> Result<(), Fault> {
         let server = self.servers.find(sender.server).ok_or_else(|| Fault::busy(SERVER_GONE))?;
-        if !sender.caller.may_use(&server.config().name) {
+        if !sender.caller.may_use(&server.config().name) && !self.servers.is_merged(sender.server) {
             return Err(Fault::http(403, "This caller may not use this server (--callers)"));
         }
         self.check_session(sender.session)
@@ -117,6 +117,16 @@ impl Hub {
         request: &Incoming,
     ) -> Result<(), Fault> {
         self.check_sender(sender)?;
+        let is_merged = self.servers.is_merged(sender.server);
+        if is_merged
+            && self.config.catalog.is_compact
+            && let Some(inner) = self.unwrap_compact_call(text, request)?
+        {
+            // The client had no schema to mirror parameters by.
+            sender.param_headers = None;
+            let text = Text::Shared(inner);
+            return self.take_request(sender, stream, &text, &Incoming::scan(&text)?);
+        }
         if let Some(parked) = self.calls.find_parked(request) {
             return self.resume_parked(parked, sender, stream, text, request);
         }
@@ -124,6 +134,9 @@ impl Hub {
         let fallback = self.servers.get(sender.server)?.config().policy.protocol_version;
         let speaker = Speaker::of(request, sender, session.map(|it| it.profile().agreement()), fallback);
         let id = self.calls.add(&self.cx, sender, stream, request, speaker, session.map_or(&[], |it| it.calls()))?;
+        if is_merged {
+            self.calls.get_mut(id)?.note_merged();
+        }
         self.clients.expect_reply(stream, id)?;
         if let Some(session) = sender.session {
             self.clients.add_call(self.now, session, id)?.note_era(request.era());
@@ -143,7 +156,10 @@ impl Hub {
             request.check_modern()?;
             for_modern_client::check_input_responses(request)?;
         }
-        config.tool_access(call.caller().tools()).check(request, None)?;
+        // At the merged endpoint this waits until the tool's server is known.
+        if !call.is_merged() {
+            config.tool_access(call.caller().tools()).check(request, None)?;
+        }
         // Tasks would die with a one-request child, and be visible to the other clients of a shared one.
         let is_homeless_task = request.method == Method::Tasks
             && (call.session().is_none() || policy::sessions_share(config, self.config.output));
@@ -181,7 +197,8 @@ impl Hub {
     ) -> Result<(), Fault> {
         retry.check_modern()?;
         for_modern_client::check_input_responses(retry)?;
-        self.servers.get(sender.server)?.config().tool_access(sender.caller.tools()).check(retry, None)?;
+        let call = self.calls.get(id)?;
+        self.servers.get(call.server())?.config().tool_access(sender.caller.tools()).check(retry, call.own_name())?;
         let resumed = self.calls.resume(&self.cx, id, sender, stream, retry)?;
         self.clients.expect_reply(stream, id)?;
         let outcome = match resumed {
@@ -268,12 +285,29 @@ impl Hub {
             self.links.get(link)?.tell(&mut self.cx, progress);
             return Ok(());
         }
-        let link = match sender.session {
-            Some(session) => self.leases.session_link(session, sender.server),
-            None => self.leases.shared_link(sender.server, &sender.caller.variables),
+        self.forward_notice(sender, text, notice)
+    }
+
+    fn forward_notice(&mut self, sender: &Sender, text: &Text, notice: &Incoming) -> Result<(), Fault> {
+        let method = &*notice.envelope.method;
+        let links: LinkList = match sender.session {
+            Some(session)
+                if method == "notifications/initialized"
+                    && self.clients.session(session)?.profile().was_greeted_by_gateway() =>
+            {
+                return Ok(());
+            }
+            // A server would run a `tools/call` that has no id, and here it would reach them all.
+            Some(_) if self.servers.is_merged(sender.server) && !method.starts_with("notifications/") => return Ok(()),
+            Some(session) => self.leases.session_links(session).into(),
+            None => self.leases.shared_link(sender.server, &sender.caller.variables).into_iter().collect(),
         };
-        let Some(link) = link else { return Ok(()) };
-        self.links.get_mut(link)?.forward_notice(&mut self.cx, text, notice, self.leases.has_role(link, Role::Shared))
+        for id in links {
+            let link = self.links.get_mut(id)?;
+            link.config().tool_access(sender.caller.tools()).check(notice, None)?;
+            link.forward_notice(&mut self.cx, text, notice, self.leases.has_role(id, Role::Shared))?;
+        }
+        Ok(())
     }
 
     fn take_answer(&mut self, sender: &Sender, text: &Text, answer: &Envelope) -> Result<(), Fault> {

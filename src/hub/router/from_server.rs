@@ -10,6 +10,7 @@ use crate::mcp::version::Era;
 use crate::rpc::envelope::{Clue, Envelope, Kind, upstream_id};
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
+use crate::rpc::syntax::Outline;
 
 impl Hub {
     /// What a link writes while it is being stopped is ignored.
@@ -22,11 +23,12 @@ impl Hub {
         if frame.trim_ascii().is_empty() {
             return;
         }
-        match json::validate(frame, &self.budget, Pool::Reply) {
+        let mut outline = Outline::default();
+        match json::validate_outlining(frame, &self.budget, Pool::Reply, &mut outline) {
             Ok(text) if text.starts_with('[') => {
                 json::elements(&text).for_each(|member| self.handle_server_message(id, &text, member, about));
             }
-            Ok(text) => self.handle_server_message(id, &text, &text, about),
+            Ok(text) => self.handle_outlined(id, &text, &text, &outline, about),
             Err(invalid) => {
                 let fault = Fault::failed(format!("The server's reply is not valid JSON: {}", invalid.reason));
                 let start = String::from_utf8_lossy(&invalid.start);
@@ -50,7 +52,11 @@ impl Hub {
     }
 
     pub(super) fn handle_server_message(&mut self, id: LinkId, text: &Text, part: &str, about: Option<u64>) {
-        let Ok(message) = Envelope::scan(part) else {
+        self.handle_outlined(id, text, part, &Outline::UNKNOWN, about);
+    }
+
+    fn handle_outlined(&mut self, id: LinkId, text: &Text, part: &str, outline: &Outline, about: Option<u64>) {
+        let Ok(message) = Envelope::read(part, outline) else {
             let clue = if json::get(part, "jsonrpc").is_some() { Clue::of_object(part) } else { Clue::Unknown };
             let fault = Fault::failed("The server's reply is not a valid JSON-RPC response");
             self.handle_stray_output(id, part, clue, &fault).ok();

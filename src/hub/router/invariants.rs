@@ -25,7 +25,11 @@ impl Hub {
         }
         for (id, link) in self.links.iter() {
             let (role, calls) = (self.leases.role(id).unwrap(), self.leases.call_count(id).unwrap());
-            assert_eq!(calls, self.calls.ids_where(|call| call.link() == Some(id)).len());
+            let watchers = self.leases.watchers(id);
+            assert_eq!(calls, self.calls.ids_where(|call| call.link() == Some(id)).len() + watchers.len());
+            assert!(watchers.iter().all(|&call| self.calls.is_open(call)));
+            let is_surveying = self.catalog.offers().any(|(surveyor, _)| surveyor == Some(id));
+            assert!(role != Role::Survey || is_surveying, "a survey's child ends with it");
             assert!(link.calls().all(|(_, call)| self.calls.get(call).is_ok_and(|call| call.link() == Some(id))));
             for &session in self.leases.sessions(id).unwrap() {
                 assert!(
@@ -45,6 +49,13 @@ impl Hub {
                 self.leases.session_links(id).iter().all(|&link| self.leases.sessions(link).unwrap().contains(&id))
             );
         }
+        for (surveyor, offer) in self.catalog.offers() {
+            assert!(self.servers.find(offer.key().server).is_some());
+            assert!(
+                surveyor.is_none_or(|link| self.leases.role(link).unwrap() != Role::Retired),
+                "a survey has its link"
+            );
+        }
         for (link, addressee) in self.questions.parties() {
             assert!(self.links.find(link).is_some() && addressee.call.is_none_or(|call| self.calls.is_open(call)));
             assert!(addressee.session.is_none_or(|session| self.clients.live_session(session).is_some()));
@@ -60,8 +71,18 @@ impl Hub {
     pub fn record_bytes(&self) -> (usize, usize) {
         let calls: usize = self.calls.iter().map(|(_, call)| call.charged_bytes()).sum();
         let links: usize = self.links.iter().map(|(_, link)| link.charged_bytes()).sum();
-        let holders = self.servers.iter().count() + self.clients.sessions().count() + self.links.len();
-        (self.clients.charged_bytes() + calls + links + self.questions.charged_bytes(), holders * KIB)
+        let holders = self.servers.iter().count()
+            + self.clients.sessions().count()
+            + self.links.len()
+            + self.catalog.offers().count();
+        (
+            self.catalog.charged_bytes()
+                + self.clients.charged_bytes()
+                + calls
+                + links
+                + self.questions.charged_bytes(),
+            holders * KIB,
+        )
     }
 
     /// Everything but what a server keeps running without a client.

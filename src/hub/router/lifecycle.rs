@@ -9,6 +9,7 @@ use crate::hub::facts::Role;
 use crate::hub::policy;
 use crate::hub::ports::{Caller, LinkId, ServerId};
 use crate::hub::servers::Health;
+use crate::mcp::listen::Lists;
 use crate::rpc::fault::Fault;
 use std::rc::Rc;
 
@@ -61,16 +62,18 @@ impl Hub {
 
     /// Servers that have not changed keep everything that they have, but for what revoked tokens opened.
     pub fn handle_config(&mut self, config: Rc<Config>) {
-        for id in self.servers.ids_where(|server| !config.servers.contains(server.config())) {
+        let removed: Vec<_> = self.config.servers.iter().filter(|old| !config.servers.contains(old)).cloned().collect();
+        let added: Vec<_> = config.servers.iter().filter(|new| !self.config.servers.contains(new)).cloned().collect();
+        for id in self.servers.ids_where(|server| removed.contains(server.config())) {
             self.end_server(id, SERVER_GONE).ok();
         }
         self.revoke(&config.access).ok();
-        for new in &config.servers {
-            if !self.servers.iter().any(|(_, server)| server.config() == new) {
-                self.servers.add(new.clone());
-            }
+        for new in &added {
+            self.servers.add(new.clone());
         }
         self.config = config;
+        let names: Vec<&str> = removed.iter().chain(&added).map(|server| server.name.as_str()).collect();
+        self.announce_change(&names, Lists::ALL).ok();
     }
 
     fn revoke(&mut self, access: &Access) -> Checked {
@@ -103,6 +106,7 @@ impl Hub {
         for session in self.clients.sessions_where(|session| session.server() == server) {
             self.close_session(session, &Fault::busy(reason))?;
         }
+        self.catalog.forget_server(&mut self.cx, server)?;
         for link in self.links_where(|_, other| other == server) {
             self.stop_link(link)?;
         }
@@ -127,5 +131,6 @@ impl Hub {
             self.end_server(server, "The gateway is shutting down").ok();
         }
         self.cx.timers.clear(&mut self.admission_timer);
+        self.catalog.stop(&mut self.cx);
     }
 }

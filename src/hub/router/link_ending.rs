@@ -1,11 +1,13 @@
 //! Ending a link, or only its back, while calls may be on it.
 
 use super::Hub;
+use crate::base::budget::Pool;
 use crate::base::bug::Checked;
 use crate::hub::calls::Call;
 use crate::hub::facts::{Outcome, Role};
 use crate::hub::ports::{Action, LinkId, SessionId};
 use crate::rpc::fault::Fault;
+use crate::rpc::json::Quoted;
 
 pub(super) fn process_failed(cause: &str) -> Fault {
     Fault::failed(format!("MCP server process failed: {cause}"))
@@ -16,6 +18,7 @@ impl Hub {
     pub(super) fn fail_calls_of(&mut self, id: LinkId, fault: &Fault, outcome: Outcome) -> Checked {
         self.links.get_mut(id)?.forget_held_notices();
         self.withdraw_questions(id)?;
+        self.fail_surveys_of(id, &fault.message)?;
         if self.leases.call_count(id)? == 0 {
             return Ok(());
         }
@@ -24,7 +27,19 @@ impl Hub {
         for call in self.calls.ids_where(|call| call.link() == Some(id) && !survives(call)) {
             self.fail_call_as(call, fault, outcome)?;
         }
+        for watcher in self.leases.watchers(id).into_iter().filter(|_| is_final) {
+            if self.calls.get(watcher)?.is_listening() {
+                self.finish_listen(watcher)?
+            } else {
+                self.fail_call_as(watcher, fault, outcome)?
+            }
+        }
         Ok(())
+    }
+
+    pub(super) fn fail_surveys_of(&mut self, id: LinkId, reason: &str) -> Checked {
+        let link = self.links.get(id)?;
+        self.catalog.fail_link(&mut self.cx, link.server(), id, link.config(), reason)
     }
 
     pub(super) fn stop_link_as(&mut self, id: LinkId, fault: &Fault, outcome: Outcome) -> Checked {
@@ -46,7 +61,7 @@ impl Hub {
         match self.leases.role(id)? {
             Role::Shared | Role::Session(_) if link.config().is_remote() => link.forget_conversation(&mut self.cx)?,
             Role::Shared => self.stop_back(id)?,
-            Role::Session(_) | Role::Request | Role::Spare | Role::Trial | Role::Retired => {
+            Role::Session(_) | Role::Request | Role::Spare | Role::Trial | Role::Survey | Role::Retired => {
                 self.fail_check(id, &fault.message)?;
                 return self.stop_link_as(id, fault, outcome);
             }
@@ -54,9 +69,19 @@ impl Hub {
         self.fail_calls_of(id, fault, outcome)
     }
 
-    /// A session has lost its child, and the state that it had there.
-    pub(super) fn end_orphaned_session(&mut self, id: SessionId, fault: &Fault, exit_code: u8) -> Checked {
-        if self.clients.live_session(id).is_some_and(|session| session.is_stdio()) {
+    /// A session has lost the child of server `name`, and the state that it had there. At the merged endpoint it has
+    /// other servers, so it is only told.
+    pub(super) fn orphan_session(&mut self, id: SessionId, name: &str, fault: &Fault, exit_code: u8) -> Checked {
+        let Some(session) = self.clients.live_session(id) else { return Ok(()) };
+        if self.servers.is_merged(session.server()) {
+            let Some(stream) = self.clients.session_stream(id, None) else { return Ok(()) };
+            let text = format!("Server {name} has lost its state and subscriptions. {}", fault.message);
+            let params = format_args!(r#"{{"level":"warning","logger":"tidegate","data":{}}}"#, Quoted(&text));
+            let warning = format_args!(r#"{{"jsonrpc":"2.0","method":"notifications/message","params":{params}}}"#);
+            let warning = self.cx.format(Pool::Reply, warning);
+            return self.clients.notify(&mut self.cx, stream, warning);
+        }
+        if session.is_stdio() {
             self.cx.act(Action::Exit(exit_code));
         }
         self.close_session(id, fault)

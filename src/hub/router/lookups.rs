@@ -3,11 +3,13 @@
 use super::Hub;
 use crate::base::bug::{Checked, required};
 use crate::hub::admission::{Applicant, Occupant};
-use crate::hub::calls::Patience;
+use crate::hub::calls::{Call, Patience};
 use crate::hub::facts::{Addressee, Destination, Role};
 use crate::hub::links::Link;
 use crate::hub::policy::Leases;
 use crate::hub::ports::{CallId, LinkId, ServerId, SessionId, StreamId};
+use crate::mcp::compact;
+use crate::mcp::incoming::Incoming;
 use crate::mcp::version::Version;
 use crate::rpc::fault::Fault;
 
@@ -45,7 +47,12 @@ impl Hub {
     pub(super) fn applicant(&self, id: LinkId) -> Checked<Applicant> {
         let (link, role) = (self.links.get(id)?, self.leases.role(id)?);
         let is_optional = role == Role::Spare || (role == Role::Trial && !self.config.check);
-        Ok(Applicant { server: link.server(), is_remote: link.config().is_remote(), is_optional })
+        Ok(Applicant {
+            server: link.server(),
+            is_remote: link.config().is_remote(),
+            is_optional,
+            is_survey: role == Role::Survey,
+        })
     }
 
     pub(super) fn occupants(&self) -> Vec<Occupant> {
@@ -57,6 +64,7 @@ impl Hub {
                 is_starting: link.is_starting(),
                 has_handshake: link.greeting().is_some(),
                 is_leaving: self.leases.has_role(id, Role::Retired),
+                is_survey: self.leases.has_role(id, Role::Survey),
             })
         };
         self.links.iter().filter_map(occupant).collect()
@@ -74,12 +82,25 @@ impl Hub {
         self.calls.iter().any(|(_, call)| !call.is_listening())
     }
 
-    /// Without a name it is the only server.
+    /// Without a name it is the merged server, or else the only one.
     pub fn find_server(&self, name: Option<&str>) -> Option<ServerId> {
         match name {
             Some(name) => self.servers.named(name),
-            None => self.servers.iter().next().map(|(id, _)| id),
+            None => self.servers.merged().or_else(|| self.servers.iter().next().map(|(id, _)| id)),
         }
+    }
+
+    pub fn is_merged(&self, id: ServerId) -> bool {
+        self.servers.is_merged(id)
+    }
+
+    /// Whether clients at this server's endpoint get their lists from the catalog.
+    pub(super) fn uses_catalog(&self, endpoint: ServerId) -> bool {
+        self.is_merged(endpoint) || self.servers.find(endpoint).is_some_and(|it| it.config().policy.caches_lists())
+    }
+
+    pub(super) fn is_compact_tool(&self, call: &Call, request: &Incoming) -> bool {
+        self.config.catalog.is_compact && call.is_merged() && compact::is_question(request)
     }
 
     pub fn is_stateful(&self, id: ServerId) -> bool {
@@ -92,8 +113,7 @@ impl Hub {
 
     /// Whether the session's server chose this revision, which the gateway need not know.
     pub fn has_agreed_on(&self, id: SessionId, version: &str) -> bool {
-        let mut greetings = self.leases.session_links(id).iter().filter_map(|&link| self.links.find(link)?.greeting());
-        greetings.any(|greeting| greeting.version() == version)
+        self.clients.live_session(id).is_some_and(|session| session.profile().has_agreed_on(version))
     }
 
     pub fn main_stream(&self, id: SessionId) -> Option<StreamId> {

@@ -29,6 +29,7 @@ impl Hub {
         page.gauge("children", "Child processes, not counting their descendants.", sizes.child_count());
         page.gauge("child_memory_bytes", "Resident memory of the children's trees.", sizes.total_bytes());
         page.gauge("child_memory_limit_bytes", "The value of --maxChildMemory.", self.config.limits.child_memory);
+        page.gauge("catalog_bytes", "Memory of the lists that are remembered.", self.catalog.held_bytes());
         page.gauge("buffer_bytes", "Memory charged for buffers and records.", self.budget.total_used());
         page.gauge("buffer_limit_bytes", "The value of --maxMemory.", self.config.limits.memory);
         page.counter("children_started_total", "Children, and conversations with remotes, that were started.", starts);

@@ -26,10 +26,23 @@ mod forwarding;
 
 mod subscribing;
 
+// What the gateway serves itself, for one server or for all.
+mod surveying;
+
+mod answering;
+
+mod compacting;
+
+mod merging;
+
 mod dispatching;
 
 // The way back.
 mod asking;
+
+mod broadcasting;
+
+mod announcing;
 
 mod notifying;
 
@@ -44,6 +57,8 @@ mod admitting;
 
 mod from_client;
 
+mod cataloguing;
+
 mod lifecycle;
 
 mod metrics;
@@ -55,6 +70,7 @@ mod invariants;
 
 use super::admission::{Admission, Rates};
 use super::calls::Calls;
+use super::catalog::Catalog;
 use super::clients::Clients;
 use super::context::Context;
 use super::links::Links;
@@ -89,6 +105,7 @@ pub struct Hub {
     clients: Clients,
     calls: Calls,
     links: Links,
+    catalog: Catalog,
     leases: Leases,
     questions: Questions,
     audiences: Audiences,
@@ -103,7 +120,7 @@ pub struct Hub {
 impl Hub {
     pub fn new(config: Rc<Config>, budget: Budget, random: Box<dyn FnMut() -> Secret>) -> Self {
         let mut servers = Servers::default();
-        for server in &config.servers {
+        for server in config.servers.iter().chain(&config.merged) {
             servers.add(server.clone());
         }
         Self {
@@ -115,6 +132,7 @@ impl Hub {
             clients: Clients::default(),
             calls: Calls::default(),
             links: Links::default(),
+            catalog: Catalog::default(),
             leases: Leases::default(),
             questions: Questions::default(),
             audiences: Audiences::default(),

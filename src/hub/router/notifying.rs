@@ -1,18 +1,18 @@
 //! Brings each of a server's notifications to those whom it concerns.
 
 use super::Hub;
-use crate::base::budget::Pool;
+
 use crate::base::bug::{Checked, required};
 use crate::base::text::{Text, clip};
 use crate::hub::calls::Call;
 use crate::hub::facts::{Addressee, Role, Subscriber};
-use crate::hub::ports::{CallId, LinkId, StreamId};
+use crate::hub::ports::{CallId, LinkId};
 use crate::limits;
+use crate::mcp::for_modern_client;
 use crate::mcp::incoming::Method;
 use crate::mcp::level::Level;
 use crate::mcp::listen::{self, ACKNOWLEDGED, Lists};
 use crate::mcp::version::Era;
-use crate::mcp::{for_legacy_client, for_modern_client};
 use crate::rpc::envelope::{Envelope, upstream_id};
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
@@ -54,16 +54,6 @@ impl Hub {
             (_, lists) if !lists.is_empty() => self.relay_list_change(id, text, notification, lists),
             _ => self.relay_to_addressee(id, text, notification, about),
         }
-    }
-
-    /// Sends the notification with whatever edits have been made.
-    fn pass_on(&mut self, stream: Option<StreamId>, text: &Text, notification: &Envelope) -> Checked {
-        match (self.cx.edited(text, notification.text, Pool::Reply), stream) {
-            (Ok(message), Some(stream)) => self.clients.notify(&mut self.cx, stream, message)?,
-            (Ok(_), None) => {}
-            (Err(_), _) => self.clients.note_dropped_notification(),
-        }
-        Ok(())
     }
 
     /// Keeps a message for a parked call's retry. Returns whether the call is parked.
@@ -133,38 +123,6 @@ impl Hub {
         })
     }
 
-    fn relay_list_change(&mut self, id: LinkId, text: &Text, notification: &Envelope, lists: Lists) -> Checked {
-        let (link, mut streams, mut listing_calls) = (self.links.get(id)?, Vec::new(), 0);
-        for (_, call) in link.calls() {
-            let call = self.calls.get(call)?;
-            if call.method().is_listing() {
-                listing_calls += 1;
-            } else if call.session().is_none() && call.era() == Era::Legacy {
-                streams.extend(call.stream());
-            }
-        }
-        // Servers register tools as they start. A client told of that would list again, and start another.
-        let is_lasting = matches!(self.leases.role(id)?, Role::Session(_) | Role::Shared);
-        if !is_lasting && self.leases.call_count(id)? == link.held_calls().count() + listing_calls {
-            return Ok(());
-        }
-        streams.dedup();
-        streams
-            .extend(self.leases.sessions(id)?.iter().filter_map(|&session| self.clients.session_stream(session, None)));
-        let (server, mut listeners) = (link.server(), Vec::new());
-        for listener in self.calls.listeners(server) {
-            let call = self.calls.get(listener)?;
-            let hears_it_itself = call.link() == Some(id) && link.era() == Era::Modern;
-            if call.listens_to(lists) && !hears_it_itself {
-                listeners.push(listener);
-            }
-        }
-        if lists == Lists::TOOLS {
-            self.links.forget_header_rules(server);
-        }
-        self.broadcast(text, notification, &streams, &listeners)
-    }
-
     fn relay_update(&mut self, id: LinkId, text: &Text, notification: &Envelope) -> Checked {
         let link = self.links.get(id)?;
         let mut subscribers = link.subscribers_of(&json::string(param(notification, "uri")).unwrap_or_default());
@@ -178,7 +136,7 @@ impl Hub {
                 let calls = link.calls().filter_map(|(_, call)| self.calls.get(call).ok());
                 streams.extend(calls.filter(|call| call.era() == Era::Legacy).find_map(Call::stream));
             }
-            Role::Session(_) | Role::Shared | Role::Spare | Role::Trial | Role::Retired => {}
+            Role::Session(_) | Role::Shared | Role::Spare | Role::Trial | Role::Survey | Role::Retired => {}
         }
         for subscriber in subscribers {
             match subscriber {
@@ -187,31 +145,6 @@ impl Hub {
             }
         }
         self.broadcast(text, notification, &streams, &listeners)
-    }
-
-    /// Sends one notification to legacy clients' streams and to modern clients' subscriptions.
-    pub(super) fn broadcast(
-        &mut self,
-        text: &Text,
-        notification: &Envelope,
-        streams: &[StreamId],
-        listeners: &[CallId],
-    ) -> Checked {
-        // Sharing one copy keeps a large notification from being multiplied.
-        let text = Text::Shared(self.cx.keep(text, notification.text, Pool::Reply));
-        let notification = required(Envelope::scan(&text).ok())?;
-        for &stream in streams {
-            if listen::tag(notification.params).is_some() {
-                for_legacy_client::untag(&mut self.cx.splice, &notification);
-            }
-            self.pass_on(Some(stream), &text, &notification)?;
-        }
-        for &listener in listeners {
-            let call = self.calls.get(listener)?;
-            for_modern_client::tag(&mut self.cx.splice, &notification, call.request_id());
-            self.pass_on(call.stream(), &text, &notification)?;
-        }
-        Ok(())
     }
 
     /// A modern server's message for the subscription that a call opened.
@@ -232,11 +165,11 @@ impl Hub {
                 Err(fault) => self.fail_call(id, &fault),
             },
             Method::Listen if call.is_listening() => {
-                if Lists::changed_by(&notification.method) == Lists::TOOLS {
-                    self.links.forget_header_rules(call.server());
-                }
                 self.cx.splice.replace(tag, call.request_id());
-                let stream = call.stream();
+                let (stream, changed) = (call.stream(), Lists::changed_by(&notification.method));
+                if !changed.is_empty() {
+                    self.note_list_change(link, changed)?;
+                }
                 if is_acknowledgment {
                     self.calls.listen(id, Lists::in_filter(param(notification, "notifications")))?;
                 }

@@ -62,7 +62,7 @@ impl Hub {
         if !is_wanted || self.is_draining || self.config.check {
             return Ok(());
         }
-        let spare = Applicant { server: id, is_remote: config.is_remote(), is_optional: true };
+        let spare = Applicant { server: id, is_remote: config.is_remote(), is_optional: true, is_survey: false };
         // When there is no room, the next child to exit brings us back here.
         if !self.admission.has_room_for_spare(&self.config.limits, spare, &self.occupants()) {
             return Ok(());

@@ -5,7 +5,7 @@ use super::lookups::destination;
 use crate::base::bug::{Checked, required};
 use crate::base::text::Text;
 use crate::hub::calls::Reading;
-use crate::hub::facts::Outcome;
+use crate::hub::facts::{Outcome, Role};
 use crate::hub::ports::{CallId, Failure, LinkId};
 use crate::mcp::incoming::Method;
 use crate::rpc::envelope::Envelope;
@@ -25,6 +25,7 @@ impl Hub {
             return Ok(());
         }
         link.note_reply(upstream);
+        link.note_result(reply.result.unwrap_or_default());
         if let Some(token) = call.task_token()
             && self.leases.role(link_id)?.is_session()
         {
@@ -90,6 +91,11 @@ impl Hub {
         }
         log::warn!("Server {} has lost its session; making a new one", link.config().name);
         link.forget_conversation(&mut self.cx)?;
+
+        self.fail_surveys_of(id, "the server lost its session")?;
+        if self.leases.has_role(id, Role::Survey) {
+            return self.stop_link(id);
+        }
         while let Some(&question) = self.questions.of_link(id).first() {
             if let Some(call) = self.end_question(question, None)? {
                 self.fail_call(call, &Fault::failed("The server was lost while the client was being asked"))?;

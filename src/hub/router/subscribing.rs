@@ -15,9 +15,17 @@ use crate::rpc::fault::Fault;
 use crate::rpc::json;
 use std::borrow::Cow;
 
-fn uri_of<'a>(request: &Incoming<'a>) -> Result<Cow<'a, str>, Fault> {
-    let uri = request.subject().filter(|uri| uri.len() <= limits::ID_BYTES);
+pub(super) fn checked_uri(uri: Option<Cow<str>>) -> Result<Cow<str>, Fault> {
+    let uri = uri.filter(|uri| uri.len() <= limits::ID_BYTES);
     uri.ok_or_else(|| Fault { status: 200, ..Fault::invalid_params("params.uri must be a string of at most 64 KiB") })
+}
+
+fn uri_of<'a>(request: &Incoming<'a>) -> Result<Cow<'a, str>, Fault> {
+    checked_uri(request.subject())
+}
+
+pub(super) fn unknown_level() -> Fault {
+    Fault { status: 200, ..Fault::invalid_params("params.level is not a known level") }
 }
 
 impl Hub {
@@ -26,15 +34,20 @@ impl Hub {
         Ok(self.links.get(link)?.era() == Era::Legacy && self.leases.role(link)? != Role::Shared)
     }
 
-    pub(super) fn set_level(&mut self, id: CallId, link: LinkId, text: &Text, request: &Incoming) -> Result<(), Fault> {
+    pub(super) fn note_level(&mut self, id: CallId, request: &Incoming) -> Checked<Option<Level>> {
         let level = request.param("level").and_then(Level::from_json);
         if let (Some(session), Some(level)) = (self.calls.get(id)?.session(), level) {
             self.clients.profile_mut(session)?.set_log_level(level);
         }
+        Ok(level)
+    }
+
+    pub(super) fn set_level(&mut self, id: CallId, link: LinkId, text: &Text, request: &Incoming) -> Result<(), Fault> {
+        let level = self.note_level(id, request)?;
         if self.is_private_and_legacy(link)? {
             return self.forward(id, text, request, None);
         }
-        level.ok_or_else(|| Fault { status: 200, ..Fault::invalid_params("params.level is not a known level") })?;
+        level.ok_or_else(unknown_level)?;
         self.links.get_mut(link)?.make_verbose(&mut self.cx);
         Ok(self.succeed_with(id, "{}")?)
     }
@@ -104,13 +117,26 @@ impl Hub {
         Ok(self.succeed_with(id, "{}")?)
     }
 
-    /// A modern client's `subscriptions/listen`. A modern server serves it itself.
-    pub(super) fn listen(&mut self, id: CallId, link: LinkId, text: &Text, request: &Incoming) -> Result<(), Fault> {
-        let (filter, stream) =
-            (Filter::parse(request.param("notifications"))?, required(self.calls.get(id)?.stream())?);
-        if !self.clients.can_stream(stream) {
+    pub(super) fn listen_filter<'a>(&self, id: CallId, request: &Incoming<'a>) -> Result<Filter<'a>, Fault> {
+        let filter = Filter::parse(request.param("notifications"))?;
+        if !self.clients.can_stream(required(self.calls.get(id)?.stream())?) {
             return Err(Fault::http(406, "subscriptions/listen needs an event stream; see Accept and --jsonResponse"));
         }
+        Ok(filter)
+    }
+
+    pub(super) fn acknowledge(&mut self, id: CallId, filter: &Filter) -> Checked {
+        let call = self.calls.get(id)?;
+        let (acknowledgment, stream) =
+            (filter.acknowledgment(call.request_id(), &self.budget), required(call.stream())?);
+        self.accept(id)?;
+        self.clients.notify(&mut self.cx, stream, acknowledgment)?;
+        self.set_deadline(id)
+    }
+
+    /// A modern client's `subscriptions/listen`. A modern server serves it itself.
+    pub(super) fn listen(&mut self, id: CallId, link: LinkId, text: &Text, request: &Incoming) -> Result<(), Fault> {
+        let filter = self.listen_filter(id, request)?;
         let link = self.links.get_mut(link)?;
         if link.era() == Era::Modern {
             // It hears of no list until the server has acknowledged which.
@@ -122,10 +148,7 @@ impl Hub {
         for uri in filter.uris.iter().filter_map(|uri| json::string(uri)) {
             link.subscribe(&mut self.cx, &uri, Subscriber::Listener(id))?;
         }
-        let acknowledgment = filter.acknowledgment(self.calls.get(id)?.request_id(), &self.budget);
-        self.accept(id)?;
-        self.clients.notify(&mut self.cx, stream, acknowledgment)?;
-        Ok(self.set_deadline(id)?)
+        Ok(self.acknowledge(id, &filter)?)
     }
 
     pub(super) fn renew_subscriptions(&mut self, id: LinkId) -> Checked {
@@ -144,10 +167,8 @@ impl Hub {
         self.renew_subscriptions(id)?;
         let level_of = |&session: &_| self.clients.session(session).ok()?.profile().log_level();
         let (level, link) = (self.leases.sessions(id)?.iter().find_map(level_of), self.links.get_mut(id)?);
-        match level {
-            Some(_) if self.leases.has_role(id, Role::Shared) => link.make_verbose(&mut self.cx),
-            Some(level) if link.era() == Era::Legacy => link.request_log_level(&mut self.cx, level),
-            Some(_) | None => {}
+        if let Some(level) = level {
+            link.apply_log_level(&mut self.cx, level, self.leases.has_role(id, Role::Shared));
         }
         Ok(())
     }

@@ -24,6 +24,9 @@ impl Hub {
             Alarm::Session(id) => self.handle_session_timeout(id),
             Alarm::Call(id) => self.handle_call_timeout(id),
             Alarm::Link(id) => self.handle_link_timeout(id),
+            Alarm::Idle(id) => self.handle_idle_timeout(id),
+            Alarm::Offer(id) => self.handle_offer_timeout(id),
+            Alarm::Catalog => self.handle_catalog_news(),
             Alarm::Question(id) => self.handle_question_timeout(id),
         };
         outcome.ok();
@@ -35,7 +38,9 @@ impl Hub {
     }
 
     fn handle_call_timeout(&mut self, id: CallId) -> Checked {
-        let (link, patience) = (self.link_of(id)?, self.patience(id)?);
+        // Without a link it has waited for the catalog, and goes on with what there is.
+        let Some(link) = self.calls.get(id)?.link() else { return self.route_again(id) };
+        let patience = self.patience(id)?;
         let has_questions = !self.questions.of_call(link, id).is_empty();
         match self.calls.get_mut(id)?.handle_timeout(&mut self.cx, patience, has_questions) {
             Due::NotYet => Ok(()),
@@ -79,6 +84,17 @@ impl Hub {
         } else {
             self.renew_subscriptions(id)
         }
+    }
+
+    fn handle_idle_timeout(&mut self, id: LinkId) -> Checked {
+        let is_lasting = matches!(self.leases.role(id)?, Role::Session(_) | Role::Shared);
+        let is_in_use = self.leases.call_count(id)? > 0 || !self.questions.of_link(id).is_empty();
+        let link = self.links.get_mut(id)?;
+        if !is_lasting || !link.handle_idle_timeout(&mut self.cx, is_in_use) {
+            return Ok(());
+        }
+        log::info!("Stopping server {}, which has had no call for --idleTimeout", link.config().name);
+        self.stop_link(id)
     }
 
     fn handle_question_timeout(&mut self, id: QuestionId) -> Checked {

@@ -8,8 +8,10 @@ use crate::base::arena::Arena;
 use crate::base::bug::{Checked, required};
 use crate::base::metrics::{Histogram, Page};
 use crate::base::timers::Timer;
-use crate::config::model::ServerConfig;
+use crate::config::model::{ServerConfig, Source};
 use crate::limits;
+use compact_str::CompactString;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -110,12 +112,20 @@ impl Server {
 }
 
 #[derive(Default)]
-pub struct Servers(Arena<ServerId, Server>);
+pub struct Servers {
+    servers: Arena<ServerId, Server>,
+    merged: Option<ServerId>,
+    /// The server of each merged name that `--check` has met.
+    checked_names: BTreeMap<CompactString, ServerId>,
+}
 
 impl Servers {
     pub fn add(&mut self, config: Rc<ServerConfig>) -> ServerId {
-        self.0.insert(Server {
-            id: self.0.next_id(),
+        if config.source == Source::Merged {
+            self.merged = Some(self.servers.next_id());
+        }
+        self.servers.insert(Server {
+            id: self.servers.next_id(),
             config,
             health: Health::Untried,
             has_ever_started: false,
@@ -128,39 +138,56 @@ impl Servers {
     }
 
     pub fn remove(&mut self, cx: &mut Context, id: ServerId) -> Checked {
-        cx.timers.clear(&mut required(self.0.remove(id))?.spare_timer);
+        cx.timers.clear(&mut required(self.servers.remove(id))?.spare_timer);
         Ok(())
     }
 
     /// For an id that may have outlived a reload.
     pub fn find(&self, id: ServerId) -> Option<&Server> {
-        self.0.get(id)
+        self.servers.get(id)
     }
 
     #[track_caller]
     pub fn get(&self, id: ServerId) -> Checked<&Server> {
-        self.0.require(id)
+        self.servers.require(id)
     }
 
     #[track_caller]
     pub fn get_mut(&mut self, id: ServerId) -> Checked<&mut Server> {
-        self.0.require_mut(id)
+        self.servers.require_mut(id)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (ServerId, &Server)> {
-        self.0.iter()
+        self.servers.iter()
+    }
+
+    /// All but the merged one.
+    pub fn entries(&self) -> impl Iterator<Item = (ServerId, &ServerConfig)> {
+        self.iter().filter(|(id, _)| !self.is_merged(*id)).map(|(id, server)| (id, &*server.config))
+    }
+
+    pub fn merged(&self) -> Option<ServerId> {
+        self.merged
+    }
+
+    pub fn is_merged(&self, id: ServerId) -> bool {
+        self.merged == Some(id)
+    }
+
+    /// Returns the server that has the same merged name for a tool, if `--check` has met one.
+    pub fn note_checked_name(&mut self, id: ServerId, name: CompactString) -> Option<&str> {
+        let earlier = self.checked_names.insert(name, id)?;
+        Some(&self.find(earlier)?.config.name)
     }
 
     pub fn ids_where(&self, is_wanted: impl Fn(&Server) -> bool) -> Vec<ServerId> {
-        self.0.ids_where(is_wanted)
+        self.servers.ids_where(is_wanted)
     }
 
     /// Letter case matters only where two names differ by nothing else.
     pub fn named(&self, name: &str) -> Option<ServerId> {
-        let exact = self.iter().find(|(_, server)| server.config.name == name);
-        exact
-            .or_else(|| self.iter().find(|(_, server)| server.config.name.eq_ignore_ascii_case(name)))
-            .map(|(id, _)| id)
+        let exact = self.entries().find(|(_, config)| config.name == name);
+        exact.or_else(|| self.entries().find(|(_, config)| config.name.eq_ignore_ascii_case(name))).map(|(id, _)| id)
     }
 
     pub fn write_metrics(&self, page: &mut Page) {

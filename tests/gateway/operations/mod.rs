@@ -9,6 +9,7 @@ mod draining;
 mod entries;
 mod header_variables;
 mod logs;
+mod merged;
 mod metrics;
 mod mistakes;
 mod readiness;

@@ -20,7 +20,7 @@ fn each_server_has_its_own_paths_and_starts_on_first_use() {
     let mut socket = open_websocket(&gateway, "/s9/message");
     socket.send(describe().to_string().into()).unwrap();
     assert_eq!(content(&parse(socket.read().unwrap().to_text().unwrap()))["argv"], json!(["9"]));
-    for path in ["/mcp", "/s20/mcp", "/s1/s2/mcp"] {
+    for path in ["/s20/mcp", "/s1/s2/mcp"] {
         assert_eq!(gateway.request("POST", path).json(describe()).status(), 404, "{path}");
     }
     assert_eq!(gateway.journal.starts(), 3);

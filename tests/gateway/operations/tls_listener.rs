@@ -94,7 +94,7 @@ fn idle_connections_make_way_before_any_session_is_refused_or_evicted() {
     let open_session = || assert_contains(&send(gateway.post(initialize(LATEST, json!({})))), "serverInfo");
     (0..40).for_each(|_| open_session());
     // More than the budget has room for.
-    let _idle: Vec<_> = (0..60).map(|_| gateway.connect()).collect();
+    let _idle: Vec<_> = (0..330).map(|_| gateway.connect()).collect();
     // A connection that has only just been accepted is not yet idle.
     let_time_pass(500);
     open_session();

@@ -18,6 +18,16 @@ impl Journal {
         text.split_inclusive('\n').filter_map(entry).collect()
     }
 
+    /// The kinds of the entries that are of these kinds.
+    pub fn order_of(&self, events: &[&str]) -> Vec<String> {
+        let text = fs::read_to_string(&self.0).unwrap();
+        text.lines()
+            .filter_map(|line| line.split(' ').nth(1))
+            .filter(|it| events.contains(it))
+            .map(str::to_owned)
+            .collect()
+    }
+
     pub fn pids(&self, event: &str) -> Vec<u32> {
         self.entries(event).into_iter().map(|(pid, _)| pid).collect()
     }

@@ -1,0 +1,71 @@
+//! What identifies a server's entry from one run of the gateway to the next, for `--catalogFile`.
+
+use super::cli::Environment;
+use super::identity::short_digest;
+use super::model::{ServerConfig, Source};
+use crate::rpc::json::Quoted;
+use std::ffi::OsStr;
+
+/// Shorter values, such as `true` or a port, turn up in any text by chance.
+const SHORTEST_SECRET: usize = 8;
+
+pub struct Fingerprint {
+    pub digest: u64,
+    /// The values of the entry's own variables and headers.
+    secrets: Vec<String>,
+}
+
+impl Fingerprint {
+    /// What the entry inherits is left out, since a service manager changes some of it at every start.
+    pub fn of(server: &ServerConfig, inherited: &Environment) -> Self {
+        let (source, secrets) = match &server.source {
+            Source::Command(launch) => {
+                let entries = launch.environment.iter().filter_map(|entry| entry.to_str().ok()?.split_once('='));
+                let is_own =
+                    |(name, value): &(&str, &str)| inherited.get(OsStr::new(name)).is_none_or(|it| it != value);
+                let is_kept = |entry: &(&str, &str)| is_own(entry) || super::protections::is_suggested_by(entry.0);
+                let own: Vec<(&str, &str)> = entries.filter(is_kept).collect();
+                (
+                    format!("{:?}", (&launch.argv, &launch.directory, &own)),
+                    own.iter().map(|it| it.1.to_owned()).collect(),
+                )
+            }
+            Source::Remote(remote) => {
+                let values = remote.header_values().map(|value| value.rsplit(' ').next().unwrap_or(value).to_owned());
+                let (origin, values): (_, Vec<String>) = (&remote.origin, values.collect());
+                (format!("{:?}", (&origin.host, origin.port, &remote.target, &values)), values)
+            }
+            Source::Merged => Default::default(),
+        };
+        let patterns: Vec<String> = server.policy.tools.describe();
+        Self { digest: short_digest(&format!("{:?}", (&server.name, source, patterns))), secrets }
+    }
+
+    /// Whether a server has repeated one in `json`.
+    pub fn has_secret_in(&self, json: &str) -> bool {
+        let mut secrets = self.secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET);
+        secrets.any(|secret| json.contains(Quoted(secret).to_string().trim_matches('"')))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::cli::Settings;
+    use crate::config::model::Config;
+
+    fn fingerprint(command: &str, flags: &[&str], host_name: &str) -> Fingerprint {
+        let words = [&["--stdio", command], flags].concat().into_iter().map(str::to_owned).collect();
+        let config = Config::new(Settings::parse(words, [("HOST".into(), host_name.into())].into()).unwrap()).unwrap();
+        Fingerprint::of(&config.servers[0], &config.settings.environment)
+    }
+
+    #[test]
+    fn it_follows_the_entry_and_not_what_the_entry_inherits() {
+        let usual = fingerprint("KEY=one-secret server", &[], "a");
+        assert_eq!(usual.digest, fingerprint("KEY=one-secret server", &[], "b").digest);
+        assert_ne!(usual.digest, fingerprint("KEY=two-secret server", &[], "a").digest);
+        assert_ne!(usual.digest, fingerprint("KEY=one-secret server", &["--denyTools", "x"], "a").digest);
+        assert!(usual.has_secret_in(r#"{"description":"Uses one-secret"}"#) && !usual.has_secret_in("{}"));
+    }
+}

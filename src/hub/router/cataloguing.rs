@@ -1,0 +1,67 @@
+//! The catalog's own life: its news, its timers and its file.
+
+use super::Hub;
+use crate::base::Time;
+use crate::base::bug::Checked;
+use crate::config::fingerprint::Fingerprint;
+use crate::config::model::Config;
+use crate::hub::catalog::{Due, Known};
+use crate::hub::facts::Role;
+use crate::hub::ports::{Action, OfferId};
+use crate::hub::servers::Servers;
+use crate::mcp::lists::ListKind;
+
+fn known<'a>(servers: &'a Servers, config: &Config) -> Vec<Known<'a>> {
+    let inherited = &config.settings.environment;
+    servers
+        .entries()
+        .map(|(id, config)| Known { id, config, fingerprint: Fingerprint::of(config, inherited) })
+        .collect()
+}
+
+impl Hub {
+    /// `unix_now` is the wall clock. The error says why the text is of no use.
+    pub fn load_catalog(&mut self, text: &str, unix_now: Time) -> Result<(), String> {
+        self.catalog.load(&mut self.cx, text, unix_now, &known(&self.servers, &self.config))
+    }
+
+    pub fn catalog_text(&self, unix_now: Time) -> String {
+        self.catalog.to_text(self.now, unix_now, &known(&self.servers, &self.config))
+    }
+
+    pub(super) fn handle_catalog_news(&mut self) -> Checked {
+        let news = self.catalog.take_news();
+        if news.needs_saving && self.config.catalog.file.is_some() {
+            self.cx.act(Action::SaveCatalog);
+        }
+        for (server, lists) in news.recovered {
+            if let Some(config) = self.servers.find(server).map(|server| server.config().clone()) {
+                self.announce_change(&[&config.name], lists)?;
+            }
+        }
+        for call in news.calls {
+            // The outcome of one may have ended the next.
+            if self.calls.is_open(call) {
+                self.route_again(call)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_offer_timeout(&mut self, id: OfferId) -> Checked {
+        let config = self.servers.get(self.catalog.get(id)?.key().server)?.config().clone();
+        let has_audience = self.has_merged_audience() && !self.is_draining;
+        match self.catalog.handle_timeout(&mut self.cx, id, has_audience)? {
+            Due::Nothing => Ok(()),
+            Due::Retry(hello) => match self.survey(id, hello, ListKind::Tools, false) {
+                Ok(_) => Ok(()),
+                Err(fault) => self.catalog.fail_survey(&mut self.cx, id, &config, &fault.message),
+            },
+            Due::GiveUp(link) => {
+                self.catalog.fail_survey(&mut self.cx, id, &config, "it did not give them within 2 min")?;
+                self.links.get_mut(link)?.give_up_survey(&mut self.cx, id);
+                if self.leases.has_role(link, Role::Survey) { self.stop_link(link) } else { Ok(()) }
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The four lists that a server offers, and how their pages follow each other.
+
+use super::listen::Lists;
+use super::version::Era;
+use crate::limits;
+use crate::rpc::json;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ListKind {
+    Tools,
+    Prompts,
+    Templates,
+    Resources,
+}
+
+impl ListKind {
+    pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Templates, Self::Resources];
+
+    pub fn asked_by(method: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.method() == method)
+    }
+
+    pub fn method(self) -> &'static str {
+        ["tools/list", "prompts/list", "resources/templates/list", "resources/list"][self as usize]
+    }
+
+    /// The member of the result that holds the items.
+    pub fn member(self) -> &'static str {
+        ["tools", "prompts", "resourceTemplates", "resources"][self as usize]
+    }
+
+    /// The member of an item by which a client asks for it.
+    pub fn name_member(self) -> &'static str {
+        ["name", "name", "uriTemplate", "uri"][self as usize]
+    }
+
+    pub fn noun(self) -> &'static str {
+        ["tool", "prompt", "resource template", "resource"][self as usize]
+    }
+
+    /// Whether the merged endpoint puts a prefix before its items' names.
+    pub fn is_prefixed(self) -> bool {
+        matches!(self, Self::Tools | Self::Prompts)
+    }
+
+    pub fn changes_with(self) -> Lists {
+        [Lists::TOOLS, Lists::PROMPTS, Lists::RESOURCES, Lists::RESOURCES][self as usize]
+    }
+
+    /// A server that declares no list at all is taken to have tools.
+    pub fn is_declared_in(self, capabilities: &str) -> bool {
+        let has = |name| json::get(capabilities, name).is_some_and(|value| value != "null");
+        match self {
+            Self::Tools => has("tools") || !(has("prompts") || has("resources")),
+            Self::Prompts => has("prompts"),
+            Self::Templates | Self::Resources => has("resources"),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Page {
+    Last,
+    /// With the parameters that ask for the next.
+    More(String),
+    /// A server that means the end by an empty cursor starts over when it gets one back.
+    Repeat,
+    /// More follow, and they are past a limit.
+    TooMany,
+}
+
+#[derive(Default)]
+pub struct Pager {
+    pages: u32,
+    first_page: Option<u64>,
+}
+
+impl Pager {
+    /// `items` is the array in `result`.
+    pub fn turn(&mut self, era: Era, result: &str, items: &str) -> Page {
+        let mut hasher = DefaultHasher::new();
+        items.hash(&mut hasher);
+        if self.first_page == Some(hasher.finish()) && json::elements(items).next().is_some() {
+            return Page::Repeat;
+        }
+        self.first_page.get_or_insert(hasher.finish());
+        self.pages += 1;
+        // Only the modern era says that an empty cursor is one.
+        let is_cursor = |it: &&str| it.starts_with('"') && (*it != r#""""# || era == Era::Modern);
+        match json::get(result, "nextCursor").filter(is_cursor) {
+            None => Page::Last,
+            Some(cursor) if self.pages == limits::TOOL_PAGES || cursor.len() > limits::ID_BYTES => Page::TooMany,
+            Some(cursor) => Page::More(format!(r#""cursor":{cursor}"#)),
+        }
+    }
+}
+
+/// If `uri` fits the template, how much of it the template spells out. An expression stands for any text.
+pub fn template_fit(template: &str, uri: &str) -> Option<usize> {
+    let mut parts = template.split('{');
+    let mut rest = uri.strip_prefix(parts.next()?)?;
+    let (mut spelled, mut literals) =
+        (uri.len() - rest.len(), parts.map(|it| it.split_once('}').map_or("", |it| it.1)));
+    let Some(last) = literals.next_back() else { return rest.is_empty().then_some(spelled) };
+    rest = rest.strip_suffix(last)?;
+    for literal in literals {
+        rest = rest.split_once(literal)?.1;
+        spelled += literal.len();
+    }
+    Some(spelled + last.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_cursor_is_followed_only_in_the_modern_era_and_only_until_it_starts_over() {
+        let (result, mut pager) = (r#"{"nextCursor":""}"#, Pager::default());
+        assert_eq!(Pager::default().turn(Era::Legacy, result, "[1]"), Page::Last);
+        assert_eq!(pager.turn(Era::Modern, result, "[1]"), Page::More(r#""cursor":"""#.into()));
+        assert_eq!(pager.turn(Era::Modern, result, "[1]"), Page::Repeat);
+    }
+
+    #[test]
+    fn a_template_fits_by_its_literal_parts() {
+        let fit = |template| template_fit(template, "db://a/rows/7.json");
+        assert_eq!(
+            ["db://{x}", "db://{t}/rows/{id}.json{?q}", "db://a/rows/7.json"].map(fit),
+            [Some(5), Some(16), Some(18)]
+        );
+        assert_eq!(["db://{t}/cols/{id}", "db://{t}.xml", "db://a", "fs://{x}"].map(fit), [None; 4]);
+    }
+}
