@@ -34,10 +34,10 @@ const TOOLS: [(&str, &str); 11] = [
 
 fn main() -> io::Result<()> {
     let modern = match env::args().nth(1).as_deref() {
-        None => false,
+        None | Some("--tools") => false,
         Some("--modern") => true,
         Some("--hang") => hang(),
-        Some(_) => return Err(io::Error::other("usage: bench-echo [--modern | --hang]")),
+        Some(_) => return Err(io::Error::other("usage: bench-echo [--modern | --hang | --tools COUNT]")),
     };
     let mut server = Server { modern, output: Vec::new() };
     let mut input = BufReader::with_capacity(4 * BLOCK_BYTES, io::stdin());
@@ -188,10 +188,15 @@ impl fmt::Display for Filler {
     }
 }
 
+/// With `--tools COUNT` it lists that many, each of a usual size.
 fn tool_list() -> String {
-    let tools = TOOLS.map(|(name, description)| {
+    let tool = |name: &str, description: &str| {
         format!(r#"{{"name":"{name}","description":"{description}","inputSchema":{{"type":"object"}}}}"#)
-    });
+    };
+    let tools: Vec<String> = match env::args().nth(2).and_then(|count| count.parse::<u32>().ok()) {
+        Some(count) => (0..count).map(|number| tool(&format!("tool_{number}"), &"word ".repeat(100))).collect(),
+        None => TOOLS.iter().map(|(name, description)| tool(name, description)).collect(),
+    };
     format!(r#""tools":[{}]"#, tools.join(","))
 }
 

@@ -8,7 +8,7 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 
-from bench import calls, footprint, login, scale, sizes, spares, timeline
+from bench import calls, catalog, footprint, login, scale, sizes, spares, timeline
 from bench.run import Run
 from harness import contenders, markdown, paths, sandbox
 from harness.options import add_choice_list
@@ -29,6 +29,7 @@ TIDEGATE_ALONE = {
     "message-size": sizes.message_size,
     "bridge": footprint.bridge,
     "login": login.login,
+    "merged": catalog.merged,
     "config": footprint.config,
 }
 SECTIONS = SIDE_BY_SIDE | TIDEGATE_ALONE

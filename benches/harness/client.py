@@ -58,13 +58,13 @@ class Client:
     def open_session(self) -> str:
         self.headers = dict(HEADERS)
         call_id = new_id()
-        response = self._post(mcp.encode(mcp.initialize(call_id)))
+        response = self.post(mcp.encode(mcp.initialize(call_id)))
         mcp.result_of(response.read(), call_id)
         session = response.getheader("Mcp-Session-Id")
         if session is None:
             raise GatewayError("initialize gave no session id")
         self.headers["Mcp-Session-Id"] = session
-        self._post(mcp.encode(mcp.INITIALIZED)).read()
+        self.post(mcp.encode(mcp.INITIALIZED)).read()
         return session
 
     def end_session(self) -> None:
@@ -81,7 +81,7 @@ class Client:
         request = mcp.encode(mcp.tool_call(call_id, tool, arguments))
         room = room_for(expected)
         began = time.perf_counter()
-        response = self._post(request)
+        response = self.post(request)
         length = response.readinto(room)
         rest = response.read()
         seconds = time.perf_counter() - began
@@ -93,7 +93,7 @@ class Client:
         message = new_id()
         return self.call(tool, {"message": message, **arguments}, message)
 
-    def _post(self, body: bytes) -> HTTPResponse:
+    def post(self, body: bytes) -> HTTPResponse:
         # A refusal may come, and the connection close, while a large body is still being sent.
         with suppress(BrokenPipeError, ConnectionResetError):
             self.connection.request("POST", self.path, body, self.headers)

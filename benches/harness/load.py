@@ -30,13 +30,13 @@ class Figures:
     wrong_reply: str
 
 
-def _request(headers: dict[str, str], meta: mcp.Json | None = None) -> bytes:
-    body = mcp.encode(mcp.tool_call(f"w{SERIAL}", "echo", {"message": f"m{SERIAL}"}, meta))
+def _request(headers: dict[str, str], meta: mcp.Json | None = None, tool: str = "echo") -> bytes:
+    body = mcp.encode(mcp.tool_call(f"w{SERIAL}", tool, {"message": f"m{SERIAL}"}, meta))
     return head(HEADERS | headers, len(body)) + body
 
 
-def session_request(session: str) -> bytes:
-    return _request({"Mcp-Session-Id": session})
+def session_request(session: str, tool: str = "echo") -> bytes:
+    return _request({"Mcp-Session-Id": session}, tool=tool)
 
 
 STATELESS_REQUEST = _request({})

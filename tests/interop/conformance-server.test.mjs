@@ -1,6 +1,7 @@
 // The official suite's server scenarios, for each pair of a server's era and a client's.
 
 import assert from 'node:assert/strict';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { requiredScenarios, runSuite } from './conformance/suite.mjs';
 import { startGateway, STATEFUL, STATELESS, stdio } from './support/gateway.mjs';
@@ -17,9 +18,22 @@ const PAIRS = [
   { era: 'modern', version: '2026-07-28', required: 37 },
 ];
 
-async function score(scope, modeFlags, { era, version, required, flags = [], failing = [] }) {
+/** The fixture as the only entry of a servers file, under its own names. */
+function merged(scope, [command, ...args]) {
+  const path = join(scope.temporaryDirectory(), 'mcp.json');
+  writeFileSync(path, JSON.stringify({ mcpServers: { fixture: { command, args, prefix: '' } } }));
+  return ['--config', path];
+}
+
+const MODES = {
+  stateless: (_, fixture) => [...stdio(fixture), ...STATELESS],
+  stateful: (_, fixture) => [...stdio(fixture), ...STATEFUL],
+  merged,
+};
+
+async function score(scope, mode, { era, version, required, flags = [], failing = [] }) {
   const fixture = [serverNode, join(interop, 'conformance/fixture/main.mjs'), '--era', era];
-  const gateway = await startGateway(scope, [...stdio(fixture), ...modeFlags, ...flags]);
+  const gateway = await startGateway(scope, [...MODES[mode](scope, fixture), ...flags]);
   const suite = await runSuite(scope, [
     'server',
     '--url',
@@ -45,9 +59,9 @@ async function score(scope, modeFlags, { era, version, required, flags = [], fai
   }
 }
 
-for (const [mode, modeFlags] of Object.entries({ stateless: STATELESS, stateful: STATEFUL })) {
+for (const mode of Object.keys(MODES)) {
   for (const pair of PAIRS) {
-    test(`a ${pair.era} server conforms to ${pair.version}, ${mode}`, (scope) => score(scope, modeFlags, pair), {
+    test(`a ${pair.era} server conforms to ${pair.version}, ${mode}`, (scope) => score(scope, mode, pair), {
       timeout: 180_000,
     });
   }

@@ -1,0 +1,122 @@
+"""The merged endpoint and its catalog."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
+from statistics import median
+
+from bench.calls import CPU, in_sessions, load_rows, load_table
+from bench.run import Run, ratio
+from harness import markdown, mcp, paths, procfs
+from harness.client import Client, new_id, visit
+from harness.contenders import ECHO, EVERYTHING, PORT, SUPERGATEWAY, TIDEGATE, tidegate
+from harness.errors import GatewayError
+from harness.gateway import Gateway, launch
+from harness.load import Load, session_request
+from harness.units import MIB
+
+ENTRIES = 20
+LISTS = 200
+VISITS = 7
+CACHED = "tidegate --cacheLists 1h"
+
+
+def _serving(name: str, servers: Mapping[str, Sequence[str]], *flags: str) -> AbstractContextManager[Gateway]:
+    path = paths.OUTPUT / "merged.json"
+    entries = {server: {"command": argv[0], "args": argv[1:]} for server, argv in servers.items()}
+    path.write_text(json.dumps({"mcpServers": entries}))
+    return launch(name, [str(paths.TIDEGATE), "--config", str(path), "--port", PORT, "--logLevel", "none", *flags])
+
+
+def _list_tools(client: Client) -> tuple[int, float]:
+    """Returns how many there are, and the milliseconds that they took."""
+    call_id = new_id()
+    request = mcp.encode({"jsonrpc": "2.0", "id": call_id, "method": "tools/list"})
+    began = time.perf_counter()
+    body = client.post(request).read()
+    milliseconds = 1000 * (time.perf_counter() - began)
+    return len(mcp.result_of(body, call_id)["tools"]), milliseconds
+
+
+def _warm_lists(name: str, servers: Mapping[str, Sequence[str]]) -> tuple[float, float]:
+    """Prints a row. Returns the gateway's CPU a list, and its resident size."""
+    with _serving(name, servers, "--listTimeout", "30s") as gateway, visit(gateway.port, stateful=True) as client:
+        tools, _ = _list_tools(client)
+        deadline = time.monotonic() + 10
+        while gateway.children():
+            if time.monotonic() > deadline:
+                raise GatewayError("children stay after the lists were read")
+            time.sleep(0.05)
+        cpu_before = procfs.cpu_seconds(gateway.pid)
+        waits = [_list_tools(client)[1] for _ in range(LISTS)]
+        cpu = (procfs.cpu_seconds(gateway.pid) - cpu_before) * 1e6 / LISTS
+        resident = procfs.resident_bytes(gateway.pid) / MIB
+        markdown.row(name, tools, median(waits), cpu, resident, len(gateway.children()))
+    return cpu, resident
+
+
+def _lists(run: Run) -> None:
+    columns = ("Tools", "Median (ms)", "Gateway CPU a list (µs)", "Resident (MiB)", "Children")
+    markdown.table("Merged lists", f"{LISTS} `tools/list` at `/mcp`, after a first one.", "", *columns)
+    _, resident = _warm_lists(f"{ENTRIES} × server-everything", {f"s{n}": EVERYTHING for n in range(ENTRIES)})
+    run.target(f"Resident size with {ENTRIES} entries and their lists", resident, "below", 3, " MiB")
+    few, many = (
+        _warm_lists(f"10 servers of {each} tools", {f"s{n}": (*ECHO, "--tools", str(each)) for n in range(10)})[0]
+        for each in (20, 200)
+    )
+    run.target("CPU a list of 2,000 tools, against one of 200", many / few, "at most", 12, "×")
+
+
+def _connect_list_and_call(port: int) -> float:
+    # Lets the last visit's child end, so that it takes no time from this one.
+    time.sleep(0.5)
+    began, call_id = time.perf_counter(), new_id()
+    with visit(port) as client:
+        mcp.result_of(client.post(mcp.encode(mcp.initialize(call_id))).read(), call_id)
+        client.post(mcp.encode(mcp.INITIALIZED)).read()
+        _list_tools(client)
+        client.echo()
+    return 1000 * (time.perf_counter() - began)
+
+
+def _children_started(port: int) -> int:
+    with closing(Client(port)) as client:
+        return int(client.get("/metrics").split(b"\ntidegate_children_started_total ")[1].split()[0])
+
+
+def _visits(run: Run) -> None:
+    method = f"{VISITS} stateless clients of server-everything initialize, list and call, after a first one."
+    markdown.table("Connect, list and call", method, "", "Median (ms)", "Children a client")
+    metered = tidegate("--metricsEndpoint", "/metrics", server=EVERYTHING)
+    commands = {CACHED: [*metered, "--cacheLists", "1h"], TIDEGATE.name: metered}
+    commands |= {peer.name: peer.command(EVERYTHING, False) for peer in run.chosen(SUPERGATEWAY)}
+    times, children = {}, {}
+    for name, command in commands.items():
+        with run.attempt(name), launch(name, command) as gateway:
+            _connect_list_and_call(gateway.port)
+            before = None if name == SUPERGATEWAY.name else _children_started(gateway.port)
+            times[name] = median(_connect_list_and_call(gateway.port) for _ in range(VISITS))
+            if before is not None:
+                children[name] = (_children_started(gateway.port) - before) / VISITS
+            markdown.row(name, times[name], children.get(name, "not counted"))
+    run.target("Children for a client with cached lists", children.get(CACHED), "at most", 1, "")
+    speed = ratio(times, CACHED, SUPERGATEWAY.name, float)
+    run.target(f"Time to connect, list and call, against {SUPERGATEWAY.name}", speed, "at most", 0.45, "×")
+
+
+def _calls(run: Run) -> None:
+    load_table("Merged calls", f"Calls in one session, to a server alone and to the last of {ENTRIES} merged ones.")
+    with ExitStack() as gateways:
+        direct = gateways.enter_context(launch("direct", tidegate(stateful=True)))
+        merged = gateways.enter_context(_serving("merged", {f"s{n:02}": ECHO for n in range(ENTRIES)}, "--stateful"))
+        with closing(Client(merged.port)) as client:
+            request = session_request(client.open_session(), f"s{ENTRIES - 1}__echo")
+        results = load_rows(run, {"direct": in_sessions(direct), "merged": Load(merged, [request])})
+    run.target("CPU a merged call, against a direct one", ratio(results, "merged", "direct", CPU), "at most", 1.2, "×")
+
+
+def merged(run: Run) -> None:
+    _lists(run)
+    _visits(run)
+    _calls(run)
