@@ -18,7 +18,7 @@ SECTIONS
     }
     .cold.oauth ALIGN(0x1000) + 0x2000 :
     {
-        *(.text.*8tidegate5oauth* .text.*tidegate..oauth* .text.*form_urlencoded*)
+        *(.text.*8tidegate5oauth* .text.*tidegate..oauth* .text.*8tidegate5front5oauth* .text.*form_urlencoded*)
     }
     .cold.rest ALIGN(0x1000) + 0x2000 :
     {

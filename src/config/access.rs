@@ -1,10 +1,15 @@
 //! Who may call: tokens, web origins and host names.
 
-use super::callers::{Callers, JwtRule};
+pub mod oauth;
+
+pub use super::callers::Callers;
+
+use super::callers::JwtRule;
 use super::cli::Settings;
 use super::identity::{Identity, Proof, Rights, TokenDigest, digest};
 use super::{protections, read_lines, units};
 use crate::codec::http_head::is_token;
+use oauth::OAuthAccess;
 use regex_lite::Regex;
 use serde_json::Value;
 use std::path::Path;
@@ -22,6 +27,7 @@ pub struct Access {
     pub holders: Vec<Rc<Identity>>,
     /// `None` without `--callers`, when any valid JWT has full rights.
     jwt_rules: Option<Vec<JwtRule>>,
+    pub oauth: Option<OAuthAccess>,
     pub cors: Cors,
     pub allowed_hosts: Option<Vec<String>>,
     /// Header names, each with its variable.
@@ -39,17 +45,31 @@ impl Access {
                 .ok_or("--headerToEnv takes HEADER=VARIABLE")
         };
         let callers = settings.text("callers").map(|path| Callers::load(Path::new(path), settings)).transpose()?;
-        Ok(Self {
-            holders: holders(settings, callers.as_ref())?,
+        let holders = holders(settings, callers.as_ref())?;
+        let access = Self {
+            oauth: OAuthAccess::new(settings, !holders.is_empty())?,
+            holders,
             jwt_rules: callers.map(|callers| callers.by_jwt),
             cors: cors(settings.list("cors"), warnings)?,
             allowed_hosts: settings.names("allowedHosts")?,
             header_to_env: settings.names("headerToEnv")?.iter().flatten().map(mapping).collect::<Result<_, _>>()?,
-        })
+        };
+        if access.oauth.is_some() && access.header_to_env.iter().any(|it| it.0.eq_ignore_ascii_case("authorization")) {
+            return Err("--headerToEnv Authorization would give callers' OAuth tokens to the server".into());
+        }
+        if access.jwt_rules.iter().flatten().next().is_some() && settings.text("oauthIssuer").is_none() {
+            warnings.push("--callers has entries for JWTs, which match nobody without --oauthIssuer".into());
+        }
+        Ok(access)
     }
 
     pub fn demands_token(&self) -> bool {
-        !self.holders.is_empty() || self.has_callers_file()
+        !self.holders.is_empty() || self.knows_callers()
+    }
+
+    /// Whether there is more to a caller than a shared token.
+    pub fn knows_callers(&self) -> bool {
+        self.has_callers_file() || self.oauth.is_some()
     }
 
     pub fn has_callers_file(&self) -> bool {
@@ -63,7 +83,7 @@ impl Access {
     }
 
     /// Who the bearer of a valid JWT is. `None` if the callers file has no entry for it.
-    #[cfg_attr(not(test), expect(dead_code, reason = "nothing checks JWTs yet"))]
+    #[cfg_attr(not(feature = "oauth"), allow(dead_code))]
     pub fn bearer_of(&self, subject: &str, client: &str, claims: &Value) -> Option<Identity> {
         let proof = Proof::Jwt { subject: subject.into(), client: client.into() };
         let Some(rules) = &self.jwt_rules else { return Some(Identity { proof, name: subject.into(), rights: None }) };

@@ -72,7 +72,7 @@ impl Callers {
         Self::parse(path, &read_text(path)?, settings).map_err(|error| format!("{}: {error}", path.display()))
     }
 
-    fn parse(path: &Path, text: &str, settings: &Settings) -> Result<Self, String> {
+    pub fn parse(path: &Path, text: &str, settings: &Settings) -> Result<Self, String> {
         let mut doubts = Vec::new();
         let root = syntax::parse(path, text, &mut doubts)?;
         if let Some(doubt) = doubts.pop() {
@@ -98,6 +98,11 @@ fn check_keys(object: &Value, known: &[&str]) -> Result<(), String> {
     let mut keys = object.as_object().ok_or("an entry must be an object")?.keys();
     let Some(unknown) = keys.find(|key| !known.contains(&key.as_str())) else { return Ok(()) };
     Err(format!("\"{}\" is not a known key; the keys are {}", unknown.escape_debug(), known.join(", ")))
+}
+
+/// `$NAME` is not expanded, and was hardly meant as it stands.
+fn is_filled(text: &str) -> bool {
+    !text.is_empty() && !text.strip_prefix('$').is_some_and(is_variable_name)
 }
 
 struct Entry<'a> {
@@ -132,8 +137,8 @@ impl Entry<'_> {
             environment: self.environment()?,
             ..Rights::default()
         };
-        self.list("allowTools")?.inspect(|patterns| rights.tools.allow_only(patterns));
-        self.list("denyTools")?.inspect(|patterns| rights.tools.deny(patterns));
+        self.patterns("allowTools")?.inspect(|patterns| rights.tools.allow_only(patterns));
+        self.patterns("denyTools")?.inspect(|patterns| rights.tools.deny(patterns));
         Ok(rights)
     }
 
@@ -143,6 +148,8 @@ impl Entry<'_> {
             Value::String(text) => {
                 self.variables.expand(text, Place::Value, &Pairs::new()).map_err(|it| format!("\"{key}\": {}", it.text))
             }
+            // A long subject or token that is all digits has been rounded by now.
+            Value::Number(number) if number.is_f64() => Err(format!("\"{key}\" must be in quotes, or a whole number")),
             Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
             Value::Null | Value::Array(_) | Value::Object(_) => Err(format!("\"{key}\" must be one value")),
         }
@@ -154,14 +161,24 @@ impl Entry<'_> {
     }
 
     fn text(&self, key: &str) -> Result<Option<String>, String> {
-        let is_filled = |text: &&str| !text.is_empty() && !text.strip_prefix('$').is_some_and(is_variable_name);
-        self.parsed(key, "a text, or a variable as ${NAME}", |text| Some(text).filter(is_filled).map(str::to_owned))
+        self.parsed(key, "a text, or a variable as ${NAME}", |text| {
+            Some(text).filter(|it| is_filled(it)).map(str::to_owned)
+        })
     }
 
     fn list(&self, key: &str) -> Result<Option<Vec<String>>, String> {
         let Some(value) = self.value.get(key) else { return Ok(None) };
         let items = value.as_array().ok_or_else(|| format!("\"{key}\" must be an array of strings"))?;
         items.iter().map(|item| self.scalar(key, item)).collect::<Result<_, _>>().map(Some)
+    }
+
+    /// A pattern that can match no tool would deny nothing.
+    fn patterns(&self, key: &str) -> Result<Option<Vec<String>>, String> {
+        let patterns = self.list(key)?;
+        match patterns.iter().flatten().find(|it| !is_filled(it) || it.contains(',') || it.trim() != *it) {
+            Some(odd) => Err(format!("\"{key}\": \"{}\" is not one pattern for a tool's name", odd.escape_debug())),
+            None => Ok(patterns),
+        }
     }
 
     fn pairs(&self, key: &str) -> Result<impl Iterator<Item = (&String, &Value)>, String> {
@@ -213,6 +230,9 @@ mod tests {
             (r#"{"a":{"token":"t","denytools":["x"]}}"#, "not a known key"),
             (r#"{"a":{"token":"t","servers":null}}"#, "must be an array"),
             (r#"{"a":{"token":"t","denyTools":"x"}}"#, "must be an array"),
+            (r#"{"a":{"token":"t","denyTools":["x, y"]}}"#, "not one pattern"),
+            (r#"{"a":{"token":"t","denyTools":["$SET"]}}"#, "not one pattern"),
+            (r#"{"a":{"subject":108234567890123456789}}"#, "in quotes"),
             (r#"{"a":{"token":"t","maxChildren":0}}"#, "1 or more"),
             (r#"{"a":{"token":"${UNSET}"}}"#, "UNSET"),
             (r#"{"a":{"token":"$SET"}}"#, "${NAME}"),

@@ -13,6 +13,8 @@ pub struct Context<'a> {
     pub inbox: &'a mut Inbox,
     /// For the `Date` header.
     pub date: &'a str,
+    #[cfg(feature = "oauth")]
+    pub gate: &'a mut Option<Box<crate::oauth::gate::Gate>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

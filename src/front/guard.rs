@@ -1,14 +1,17 @@
 //! Decides who may call: the web origin, the host name and the token.
 
+use super::context::Context;
 use super::head::Head;
-use super::responder::Responder;
+use super::oauth;
+use super::responder::{Denial, Responder};
 use crate::codec::http_head;
 use crate::config::access::{Access, Cors};
-use crate::config::identity::digest;
+use crate::config::identity::{Identity, digest};
 use crate::hub::ports::Caller;
 use crate::rpc::fault::Fault;
 use std::ffi::CString;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 fn without_port(authority: &str) -> &str {
     authority
@@ -51,23 +54,51 @@ pub fn check_host(access: &Access, host: Option<&[u8]>) -> Result<(), Fault> {
     if hosts.iter().any(is_match) { Ok(()) } else { Err(Fault::http(403, "This Host is not allowed (--allowedHosts)")) }
 }
 
-/// Also tells the responder whether a token was offered.
-pub fn identify(access: &Access, head: &Head, responder: &mut Responder) -> Result<Caller, Fault> {
-    let mut identity = None;
-    if access.demands_token() {
-        let authorization = head.text("authorization").and_then(|value| value.split_once(' '));
-        let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-        let tokens = [bearer, head.text("x-api-key")];
-        responder.was_offered_token = tokens.iter().any(Option::is_some);
-        identity = tokens.into_iter().flatten().find_map(|token| access.holder_of(&digest(token.trim().as_bytes())));
-        if identity.is_none() {
-            return Err(Fault::http(401, "Send a valid token, as Authorization: Bearer or X-API-Key (--authToken)"));
-        }
+/// The caller, and the token that proved it. A refusal's challenge goes to the responder.
+fn authenticate<'a>(
+    context: &mut Context,
+    head: &Head<'a>,
+    responder: &mut Responder,
+) -> Result<(Rc<Identity>, &'a str), Denial> {
+    let authorization = head.text("authorization").and_then(|value| value.split_once(' '));
+    let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, it)| it.trim());
+    let (access, key) = (&context.hub.config.access, head.text("x-api-key").map(str::trim));
+    let has_oauth = access.oauth.is_some();
+    let holder = |token: &'a str| Some((access.holder_of(&digest(token.as_bytes()))?.clone(), token));
+    // The gate knows static tokens too, and spares a long JWT a second digest.
+    if let Some(found) = bearer.filter(|_| !has_oauth).into_iter().chain(key).find_map(holder) {
+        return Ok(found);
     }
-    let entries = access.header_to_env.iter().filter_map(|(header, variable)| {
-        CString::new([variable.as_bytes(), b"=", http_head::values(head.headers, header).next()?].concat()).ok()
-    });
-    Ok(Caller::new(identity.cloned(), entries.collect()))
+    if let Some(token) = bearer.filter(|_| has_oauth) {
+        return Ok((oauth::identify(context, head, token, responder)?, token));
+    }
+    let parameters = if has_oauth { oauth::challenge(context, head) } else { String::new() };
+    responder.set_challenge(bearer.or(key).map(|_| "invalid_token"), &parameters);
+    Err(Fault::http(401, "Send a valid token, as Authorization: Bearer or X-API-Key (--authToken)").into())
+}
+
+pub fn identify(context: &mut Context, head: &Head, responder: &mut Responder) -> Result<Caller, Denial> {
+    let demands_token = context.hub.config.access.demands_token();
+    let (identity, token) = demands_token.then(|| authenticate(context, head, responder)).transpose()?.unzip();
+    let access = &context.hub.config.access;
+    let mut entries = Vec::new();
+    for (header, variable) in &access.header_to_env {
+        let Some(value) = http_head::values(head.headers, header).next() else { continue };
+        let is_token = |token: &str| value.split(|&byte| byte == b' ').any(|word| word == token.as_bytes());
+        if access.knows_callers() && token.is_some_and(is_token) {
+            return Err(Fault::http(400, format!("{header} goes to the server, so it must not hold your token")).into());
+        }
+        entries.extend(CString::new([variable.as_bytes(), b"=", value].concat()).ok());
+    }
+    Ok(Caller::new(identity, entries))
+}
+
+/// Metrics name every server, whichever ones the caller may use.
+pub fn check_status_right(caller: &Caller) -> Result<(), Fault> {
+    match caller.rights().is_none_or(|rights| rights.may_see_status) {
+        true => Ok(()),
+        false => Err(Fault::http(403, "This caller's entry does not have \"status\": true (--callers)")),
+    }
 }
 
 #[cfg(test)]

@@ -1,16 +1,17 @@
 //! One HTTP/1.1 connection: a head, a body, a response, and then the next.
 
 use super::context::{Appetite, Context};
-use super::request::{Accepted, Refusal, Request};
-use super::responder::Responder;
+use super::request::{Accepted, HeldHead, Refusal, Request};
+use super::responder::{Denial, Responder};
 use super::response::{Response, Served};
 use super::router::Route;
 use super::websocket::WebSocket;
-use super::{admin, sse, streamable};
+use super::{admin, oauth, sse, streamable};
 use crate::base::Time;
 use crate::base::text::Frame;
 use crate::codec::body::Body;
 use crate::codec::http_head;
+use crate::config::identity::Identity;
 use crate::hub::ports::{Order, StreamId};
 use crate::limits;
 use crate::rpc::fault::Fault;
@@ -18,6 +19,7 @@ use crate::rpc::fault::Fault;
 enum Phase {
     Idle,
     Head,
+    AwaitingKeys(#[cfg_attr(not(feature = "oauth"), expect(dead_code))] Box<HeldHead>),
     Body(Box<Upload>),
     /// The small body of a request that has been answered already.
     Skipping(Body),
@@ -48,7 +50,7 @@ impl Http {
             Phase::Head => Appetite::Head,
             Phase::Skipping(_) => Appetite::Reading(0),
             Phase::Body(upload) => Appetite::Reading(upload.body.announced()),
-            Phase::Responding(_) => Appetite::Responding,
+            Phase::AwaitingKeys(_) | Phase::Responding(_) => Appetite::Responding,
             Phase::Metrics => Appetite::Metrics,
             Phase::Closing => Appetite::Closing,
         }
@@ -56,6 +58,23 @@ impl Http {
 
     pub(super) fn stream(&self) -> Option<StreamId> {
         if let Phase::Responding(response) = &self.phase { response.stream } else { None }
+    }
+
+    pub(super) fn uploader(&self) -> Option<&Identity> {
+        if let Phase::Body(upload) = &self.phase { upload.request.caller.identity.as_deref() } else { None }
+    }
+
+    #[cfg(feature = "oauth")]
+    pub(super) fn awaits_keys(&self) -> bool {
+        matches!(self.phase, Phase::AwaitingKeys(_))
+    }
+
+    #[cfg(feature = "oauth")]
+    pub(super) fn handle_keys(&mut self, context: &mut Context) -> Option<Box<WebSocket>> {
+        let Phase::AwaitingKeys(head) = &self.phase else { return None };
+        let outcome = Request::parse(context, &head.bytes, &mut self.responder);
+        self.phase = Phase::Closing;
+        self.handle_head(context, outcome, &mut &[][..])
     }
 
     /// Returns the WebSocket that the connection has become, if it has.
@@ -89,13 +108,15 @@ impl Http {
                     &Fault::http(431, format!("The head is larger than {} bytes", limits::HEAD_BYTES)),
                 ),
             },
-            Phase::Body(mut upload) => match self.read_body(context, &mut upload.body, input) {
+            Phase::Body(mut upload) => match self.read_body(context, &upload.request.route, &mut upload.body, input) {
                 Ok(Some(body)) => self.serve(context, upload.request, body),
                 Ok(None) => self.phase = Phase::Body(upload),
                 Err(fault) => self.refuse_and_close(context, &fault),
             },
             Phase::Skipping(body) => self.skip(context, body, input),
-            phase @ (Phase::Responding(_) | Phase::Metrics | Phase::Closing) => self.phase = phase,
+            phase @ (Phase::AwaitingKeys(_) | Phase::Responding(_) | Phase::Metrics | Phase::Closing) => {
+                self.phase = phase
+            }
         }
         None
     }
@@ -109,7 +130,11 @@ impl Http {
         self.deadline = Some(context.hub.now + limits::BODY_TIMEOUT);
         let Accepted { request, mut body, expects_continue } = match outcome {
             Ok(accepted) => accepted,
-            Err(Refusal { fault, unread }) => {
+            Err(Refusal::AwaitsKeys(head)) => {
+                (self.phase, self.deadline) = (Phase::AwaitingKeys(head), Some(context.hub.now + limits::KEYS_WAIT));
+                return None;
+            }
+            Err(Refusal::Final { fault, unread }) => {
                 self.responder.keeps_alive &= unread.is_some();
                 self.responder.fault(context, &fault, None);
                 match unread {
@@ -124,7 +149,7 @@ impl Http {
                 WebSocket::open(context, server, request.caller, *upgrade, std::mem::take(&mut self.responder));
             return opened.map_err(|fault| self.refuse_and_close(context, &fault)).ok();
         }
-        match self.read_body(context, &mut body, input) {
+        match self.read_body(context, &request.route, &mut body, input) {
             Ok(Some(content)) => self.serve(context, request, content),
             Ok(None) => {
                 if expects_continue {
@@ -140,12 +165,13 @@ impl Http {
     fn read_body<'a>(
         &mut self,
         context: &mut Context,
+        route: &Route,
         body: &mut Body,
         input: &mut &'a [u8],
     ) -> Result<Option<Frame<'a>>, Fault> {
         loop {
             let part = body.decode(input).map_err(|_| Fault::http(400, "The chunked body is malformed"))?;
-            let limit = context.inbox.max_message();
+            let limit = route.max_body(context.inbox.max_message());
             if body.announced().saturating_add((context.inbox.len() + part.len()) as u64) > limit as u64 {
                 return Err(Fault::too_large(413, "The request", limit));
             }
@@ -177,6 +203,7 @@ impl Http {
             Route::SseStream(server, mount) => sse::open(context, server, request.caller, &mount),
             Route::SseMessage(server, query) => sse::post(context, responder, server, request.caller, &query, body),
             Route::Admin(page) => Ok(admin::serve(context, responder, &page)),
+            Route::OAuth(visit) => Ok(oauth::serve(context, responder, &visit, &body)),
             Route::WebSocket(..) => Ok(Served::Answered),
         };
         match served.unwrap_or_else(|fault| responder.fault(context, &fault, None).into()) {
@@ -224,6 +251,7 @@ impl Http {
             Phase::Head | Phase::Body(_) | Phase::Skipping(_) => {
                 self.refuse_and_close(context, &Fault::http(408, "The request came too slowly"))
             }
+            Phase::AwaitingKeys(_) => self.refuse_and_close(context, &Denial::lacks_keys()),
             Phase::Responding(response) => self.deadline = response.keep_alive(context, &mut self.responder),
             Phase::Idle | Phase::Metrics | Phase::Closing => (self.phase, self.deadline) = (Phase::Closing, None),
         }

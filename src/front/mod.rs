@@ -6,6 +6,8 @@ mod context;
 mod guard;
 mod head;
 pub mod http;
+#[cfg_attr(not(feature = "oauth"), path = "no_oauth.rs")]
+mod oauth;
 mod request;
 mod responder;
 mod response;
@@ -18,6 +20,7 @@ mod websocket;
 pub use context::{Appetite, Context};
 
 use crate::base::Time;
+use crate::config::identity::Identity;
 use crate::hub::Hub;
 use crate::hub::ports::{ConnId, Order};
 use crate::rpc::fault::Fault;
@@ -56,6 +59,26 @@ impl Front {
             Self::WebSocket(socket) => socket.handle_input(context, input),
             Self::Stdio(stdio) => stdio.handle_input(context, input),
         }
+    }
+
+    #[cfg(feature = "oauth")]
+    pub fn awaits_keys(&self) -> bool {
+        matches!(self, Self::Http(http) if http.awaits_keys())
+    }
+
+    /// The fetch of the provider's keys has ended, one way or the other.
+    #[cfg(feature = "oauth")]
+    pub fn handle_keys(&mut self, context: &mut Context) {
+        if let Self::Http(http) = self
+            && let Some(socket) = http.handle_keys(context)
+        {
+            *self = Self::WebSocket(socket);
+        }
+    }
+
+    /// Who has been let in for a request whose body is still on its way.
+    pub fn uploader(&self) -> Option<&Identity> {
+        if let Self::Http(http) = self { http.uploader() } else { None }
     }
 
     pub fn handle_order(&mut self, context: &mut Context, order: Order) {

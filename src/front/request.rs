@@ -1,10 +1,11 @@
 //! Reads a request's head. Whatever can be refused without its body is refused here.
 
+use super::admin::Page;
 use super::context::Context;
-use super::guard;
 use super::head::Head;
-use super::responder::Responder;
+use super::responder::{Denial, Responder};
 use super::router::{self, Route};
+use super::{guard, oauth};
 use crate::base::budget::Charge;
 use crate::codec::body::{Body, Framing};
 use crate::codec::http_head;
@@ -26,14 +27,24 @@ pub struct Accepted {
     pub expects_continue: bool,
 }
 
-pub struct Refusal {
-    pub fault: Fault,
-    /// The body, if it is small enough to skip so that the connection can go on.
-    pub unread: Option<Body>,
+pub enum Refusal {
+    Final {
+        fault: Fault,
+        /// The body, if it is small enough to skip so that the connection can go on.
+        unread: Option<Body>,
+    },
+    AwaitsKeys(Box<HeldHead>),
+}
+
+/// A head that is to be read again later.
+#[cfg_attr(not(feature = "oauth"), expect(dead_code))]
+pub struct HeldHead {
+    pub bytes: Vec<u8>,
+    _charge: Charge,
 }
 
 fn malformed(status: u16, reason: impl std::fmt::Display) -> Refusal {
-    Refusal { fault: Fault::http(status, format!("The HTTP request is malformed: {reason}")), unread: None }
+    Refusal::Final { fault: Fault::http(status, format!("The HTTP request is malformed: {reason}")), unread: None }
 }
 
 /// Where a head's headers go.
@@ -42,7 +53,7 @@ type Space<'a> = [MaybeUninit<httparse::Header<'a>>; limits::HEADERS];
 /// A head whose syntax is right.
 struct Parsed<'h, 'a> {
     request: httparse::Request<'h, 'a>,
-    len: usize,
+    bytes: &'a [u8],
 }
 
 impl<'h, 'a> Parsed<'h, 'a> {
@@ -50,7 +61,7 @@ impl<'h, 'a> Parsed<'h, 'a> {
     fn new(bytes: &'a [u8], space: &'h mut Space<'a>) -> Result<Option<Self>, Refusal> {
         let mut request = httparse::Request::new(&mut []);
         match request.parse_with_uninit_headers(&bytes[..bytes.len().min(limits::HEAD_BYTES)], space) {
-            Ok(httparse::Status::Complete(len)) => Ok(Some(Self { request, len })),
+            Ok(httparse::Status::Complete(len)) => Ok(Some(Self { request, bytes: &bytes[..len] })),
             Ok(httparse::Status::Partial) => Ok(None),
             Err(httparse::Error::TooManyHeaders) => {
                 Err(malformed(431, format_args!("it has more than {} headers", limits::HEADERS)))
@@ -75,12 +86,12 @@ impl Request {
     ) -> Option<Result<Accepted, Refusal>> {
         let mut space = [const { MaybeUninit::uninit() }; _];
         let parsed = Parsed::new(input, &mut space).ok()??;
-        *input = &input[parsed.len..];
+        *input = &input[parsed.bytes.len()..];
         Some(Self::accept(context, &parsed, responder))
     }
 
     fn accept(context: &mut Context, parsed: &Parsed, responder: &mut Responder) -> Result<Accepted, Refusal> {
-        let Parsed { request: parsed, len } = parsed;
+        let Parsed { request: parsed, bytes } = parsed;
         let (method, target, headers) =
             (parsed.method.unwrap_or_default(), parsed.path.unwrap_or_default(), &*parsed.headers);
         let is_http_1_1 = parsed.version == Some(1);
@@ -108,43 +119,58 @@ impl Request {
             (Body::new(framing), is_http_1_1 && http_head::lists(headers, "expect", "100-continue"));
         let request = Self::admit(context, &head, authority.map(str::as_bytes).or(host), responder).and_then(
             |(route, caller)| {
-                let limit = context.inbox.max_message();
+                let limit = route.max_body(context.inbox.max_message());
                 if body.announced() > limit as u64 {
-                    return Err(Fault::too_large(413, "The request", limit));
+                    return Err(Fault::too_large(413, "The request", limit).into());
                 }
                 let charge = (!body.is_done())
-                    .then(|| context.hub.budget.record(2 * len).ok_or_else(Fault::out_of_memory))
+                    .then(|| context.hub.budget.record(2 * bytes.len()).ok_or_else(Fault::out_of_memory))
                     .transpose()?;
                 Ok(Self { route, caller, _charge: charge })
             },
         );
-        match request {
-            Ok(request) => Ok(Accepted { request, body, expects_continue }),
-            Err(fault) => {
-                let is_small = matches!(framing, Framing::Length(length) if length <= limits::READ_BYTES as u64)
-                    && !expects_continue;
-                Err(Refusal { fault, unread: is_small.then_some(body) })
-            }
-        }
+        let fault = match request {
+            Ok(request) => return Ok(Accepted { request, body, expects_continue }),
+            Err(Denial::Fault(fault)) => fault,
+            Err(Denial::AwaitsKeys) => match context.hub.budget.waiting_record(bytes.len()) {
+                Some(_charge) => {
+                    return Err(Refusal::AwaitsKeys(Box::new(HeldHead { bytes: bytes.to_vec(), _charge })));
+                }
+                None => Fault::out_of_memory(),
+            },
+        };
+        let is_small =
+            matches!(framing, Framing::Length(length) if length <= limits::READ_BYTES as u64) && !expects_continue;
+        Err(Refusal::Final { fault, unread: is_small.then_some(body) })
     }
 
     fn admit(
-        context: &Context,
+        context: &mut Context,
         head: &Head,
         host: Option<&[u8]>,
         responder: &mut Responder,
-    ) -> Result<(Route, Caller), Fault> {
+    ) -> Result<(Route, Caller), Denial> {
         let access = &context.hub.config.access;
         let origin = guard::check_origin(access, head, responder);
+        if access.oauth.is_some()
+            && let Some(visit) = oauth::visit(&context.hub.config, head, responder)
+        {
+            guard::check_host(access, host)?;
+            return Ok((Route::OAuth(visit), Caller::default()));
+        }
         if let Some(route) = router::public_route(&context.hub.config, head) {
             // A preflight is answered for any origin, and its answer tells the browser.
             return origin
-                .or_else(|fault| if head.method == "OPTIONS" { Ok(()) } else { Err(fault) })
+                .or_else(|fault| if head.method == "OPTIONS" { Ok(()) } else { Err(fault.into()) })
                 .map(|()| (route, Caller::default()));
         }
         origin?;
         guard::check_host(access, host)?;
-        let caller = guard::identify(access, head, responder)?;
-        Ok((router::route(context.hub, head)?, caller))
+        let caller = guard::identify(context, head, responder)?;
+        let route = router::route(context.hub, head)?;
+        if matches!(route, Route::Admin(Page::Metrics)) {
+            guard::check_status_right(&caller)?;
+        }
+        Ok((route, caller))
     }
 }

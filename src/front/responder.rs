@@ -10,6 +10,26 @@ use crate::rpc::fault::Fault;
 /// The whole response has been written.
 pub struct Answered;
 
+/// Why a request is not let in.
+pub enum Denial {
+    Fault(Fault),
+    /// Its token cannot be judged until the provider's keys have been fetched.
+    #[cfg_attr(not(feature = "oauth"), expect(dead_code))]
+    AwaitsKeys,
+}
+
+impl Denial {
+    pub fn lacks_keys() -> Fault {
+        Fault::http(503, "The token cannot be checked, as the provider's keys cannot be fetched (--oauthIssuer)")
+    }
+}
+
+impl From<Fault> for Denial {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
 /// What the request decided about its response.
 #[derive(Default)]
 pub struct Responder {
@@ -17,7 +37,10 @@ pub struct Responder {
     pub keeps_alive: bool,
     is_head: bool,
     pub allowed_origin: Option<Box<str>>,
-    pub was_offered_token: bool,
+    /// Set for a page to which `--cors` does not apply.
+    pub allows_any_origin: Option<bool>,
+    /// The value of `WWW-Authenticate`.
+    pub challenge: Option<Box<str>>,
     pub session: Option<SessionName>,
     /// Some clients end their whole session at any HTTP error, so there a call's failure goes with status 200.
     pub is_in_session: bool,
@@ -25,6 +48,7 @@ pub struct Responder {
     pub retry_after: u8,
 }
 
+const BEARER: &str = r#"Bearer realm="tidegate""#;
 /// What a web page may read beside the body.
 const EXPOSED_HEADERS: &str = "Mcp-Session-Id, WWW-Authenticate, Retry-After";
 
@@ -32,8 +56,10 @@ const EXPOSED_HEADERS: &str = "Mcp-Session-Id, WWW-Authenticate, Retry-After";
 fn status_lines(status: u16) -> &'static str {
     match status {
         101 => "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n",
+        201 => "HTTP/1.1 201 Created\r\n",
         202 => "HTTP/1.1 202 Accepted\r\n",
         204 => "HTTP/1.1 204 No Content\r\n",
+        303 => "HTTP/1.1 303 See Other\r\n",
         400 => "HTTP/1.1 400 Bad Request\r\n",
         401 => "HTTP/1.1 401 Unauthorized\r\n",
         403 => "HTTP/1.1 403 Forbidden\r\n",
@@ -57,6 +83,11 @@ fn status_lines(status: u16) -> &'static str {
 impl Responder {
     pub fn new(is_http_1_1: bool, keeps_alive: bool, is_head: bool) -> Self {
         Self { is_http_1_1, keeps_alive, is_head, ..Self::default() }
+    }
+
+    pub fn set_challenge(&mut self, error: Option<&str>, parameters: &str) {
+        let error = error.map(|error| format!(", error=\"{error}\"")).unwrap_or_default();
+        self.challenge = Some(format!("{BEARER}{error}{parameters}").into());
     }
 
     pub fn stays_open(&self, context: &Context) -> bool {
@@ -85,11 +116,11 @@ impl Responder {
         if status == 429 {
             outbox.push_format(format_args!("Retry-After: {}\r\n", self.retry_after));
         }
-        if status == 401 {
-            let error = if self.was_offered_token { r#", error="invalid_token""# } else { "" };
-            outbox.push_format(format_args!("WWW-Authenticate: Bearer realm=\"tidegate\"{error}\r\n"));
+        if let Some(challenge) = self.challenge.as_deref().or((status == 401).then_some(BEARER)) {
+            outbox.push_format(format_args!("WWW-Authenticate: {challenge}\r\n"));
         }
         let allowed = match &config.access.cors {
+            _ if self.allows_any_origin.is_some() => (self.allows_any_origin == Some(true)).then_some("*"),
             Cors::Off if self.allowed_origin.is_none() => None,
             Cors::Any => Some("*"),
             Cors::Off | Cors::Listed { .. } => {
@@ -130,6 +161,10 @@ impl Responder {
 
     pub fn text(&self, context: &mut Context, status: u16, content_type: &str, body: &str) -> Answered {
         self.begin(context, status);
+        self.end_with_text(context, content_type, body)
+    }
+
+    pub fn end_with_text(&self, context: &mut Context, content_type: &str, body: &str) -> Answered {
         Self::announce(context, content_type, body.len());
         context.outbox.push(if self.is_head { "" } else { body });
         Answered

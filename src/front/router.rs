@@ -2,7 +2,7 @@
 
 use super::admin::Page;
 use super::head::Head;
-use super::{streamable, websocket};
+use super::{oauth, streamable, websocket};
 use crate::codec::http_head;
 use crate::config::model::{Config, Output};
 use crate::hub::Hub;
@@ -19,6 +19,14 @@ pub enum Route {
     SseMessage(ServerId, CompactString),
     WebSocket(ServerId, Box<websocket::Upgrade>),
     Admin(Page),
+    OAuth(Box<oauth::Visit>),
+}
+
+impl Route {
+    /// The largest body, which is small where anyone may send one.
+    pub fn max_body(&self, max_message: usize) -> usize {
+        if matches!(self, Self::OAuth(_)) { max_message.min(crate::limits::FORM_BYTES) } else { max_message }
+    }
 }
 
 fn reads(head: &Head, path: Option<&String>) -> bool {

@@ -1,4 +1,4 @@
-//! Bounds on logging in to a remote.
+//! Bounds on OAuth: logging in to a remote, checking callers, and the built-in login.
 #![cfg_attr(not(feature = "oauth"), allow(dead_code))]
 
 use super::KIB;
@@ -30,3 +30,35 @@ pub const LOCK_TIMEOUT: Duration = Duration::from_secs(75);
 pub const LOCK_RETRY: Duration = Duration::from_millis(50);
 /// How often the store is read while another process waits for the user.
 pub const PROMPT_RETRY: Duration = Duration::from_millis(250);
+
+/// How many callers' tokens are remembered as checked.
+pub const CHECKED_TOKENS: usize = 4096;
+/// A JWT's subject, or its client's id.
+pub const SUBJECT_BYTES: usize = 512;
+pub const SKEW_SECONDS: u64 = 60;
+pub const PROVIDER_KEYS: usize = 64;
+/// The most keys that one token is tried against.
+pub const KEYS_TRIED: usize = 4;
+/// The provider's keys are fetched again in the background once they are this old.
+pub const KEYS_LIFETIME: Duration = Duration::from_secs(10 * 60);
+/// The least time between two fetches for an unknown key, or after a failed one.
+pub const KEYS_PAUSE: Duration = Duration::from_secs(30);
+/// The same while no key is known, when nobody can call.
+pub const FIRST_KEYS_PAUSE: Duration = Duration::from_secs(1);
+pub const KEYS_WAIT: Duration = Duration::from_secs(15);
+
+/// The built-in login's key.
+pub const KEY_BYTES: usize = 32;
+/// The body of a request to the built-in login, which anyone may send.
+pub const FORM_BYTES: usize = 16 * KIB;
+/// A client's name and redirects. They become its id, which must fit into a URL.
+pub const REGISTRATION_BYTES: usize = 1400;
+pub const CODE_SECONDS: u64 = 60;
+pub const ACCESS_SECONDS: u64 = 60 * 60;
+pub const REFRESH_SECONDS: u64 = 30 * 24 * 60 * 60;
+pub const USED_CODES: usize = 1024;
+/// Clients are spread over this many counts of wrong guesses.
+pub const GUESS_COUNTS: usize = 32;
+pub const GUESSES_AT_ONCE: u32 = 5;
+/// The time in which a count earns one guess back.
+pub const GUESS_PAUSE: Duration = Duration::from_secs(10);

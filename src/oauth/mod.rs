@@ -1,10 +1,12 @@
 //! Logging in to a remote with OAuth. A `Login` has no socket and no clock: it takes `handle_*` inputs, and says what
-//! to fetch next. docs/oauth.md describes the flow and the store.
+//! to fetch next. docs/oauth.md describes the flow and the store. `gate` is the other side: it checks the gateway's own
+//! callers.
 
 mod assertion;
 mod attempt;
 mod client;
 mod discovery;
+pub mod gate;
 mod login;
 pub mod metadata;
 mod prompt;

@@ -117,7 +117,18 @@ impl<O: Os> Reactor<O> {
     pub(super) fn with_front(&mut self, id: ConnId, step: impl FnOnce(&mut Front, &mut Context)) {
         let Some(conn) = self.conns.get_mut(id) else { return };
         let Duplex { inbox, outbox, .. } = &mut conn.duplex;
-        step(&mut conn.front, &mut Context { hub: &mut self.hub, conn: id, outbox, inbox, date: &self.date.1 });
+        step(
+            &mut conn.front,
+            &mut Context {
+                hub: &mut self.hub,
+                conn: id,
+                outbox,
+                inbox,
+                date: &self.date.1,
+                #[cfg(feature = "oauth")]
+                gate: &mut self.logins.gate,
+            },
+        );
         if conn.duplex.has_output() || conn.front.appetite() == Appetite::Closing {
             self.mark_dirty(Peer::Conn(id));
         }
@@ -201,10 +212,16 @@ impl<O: Os> Reactor<O> {
             }
             conn.idle_since = self.hub.now;
             self.with_front(id, |front, context| front.handle_input(context, &mut input));
-            self.obey();
-            if self.conns.get(id).is_some_and(|conn| conn.front.appetite() == Appetite::Metrics) {
-                self.scrapes.push_back((id, self.hub.now));
-            }
+            self.follow_input(id);
+            #[cfg(feature = "oauth")]
+            self.fetch_keys();
+        }
+    }
+
+    pub(super) fn follow_input(&mut self, id: ConnId) {
+        self.obey();
+        if self.conns.get(id).is_some_and(|conn| conn.front.appetite() == Appetite::Metrics) {
+            self.scrapes.push_back((id, self.hub.now));
         }
     }
 

@@ -1,5 +1,7 @@
 //! Joins each server's login to the HTTP client, to the user, and to the links that wait for its token.
 
+mod keys;
+
 use super::callback::{Callback, Input};
 use super::os::{Handle, Os};
 use super::upstreams::{Asker, Owner};
@@ -15,6 +17,7 @@ use crate::config::remote::RemoteConfig;
 use crate::fetch::challenge::Denial;
 use crate::fetch::fetched::Fetched;
 use crate::hub::ports::LinkId;
+use crate::oauth::gate::Gate;
 use crate::oauth::redirect::Reception;
 use crate::oauth::{Access, Action, Audience, Host, Login};
 use std::io;
@@ -34,6 +37,8 @@ pub(super) struct Logins {
     entries: Arena<LoginId, Entry>,
     /// The stdin of `--login`.
     terminal: Option<Input>,
+    /// For the logins of the gateway's own callers.
+    pub gate: Option<Box<Gate>>,
 }
 
 impl Logins {

@@ -7,6 +7,7 @@ use crate::base::Time;
 use crate::base::timers::Timer;
 use crate::config::model::Config;
 use crate::limits;
+use crate::rpc::fault::Fault;
 use std::io::ErrorKind;
 use std::rc::Rc;
 
@@ -66,9 +67,20 @@ impl<O: Os> Reactor<O> {
         config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         config.unserved.iter().for_each(|entry| log::error!("{entry}"));
         log::info!("Reloaded the configuration: {} servers", config.servers.len());
+        self.refuse_revoked_uploads(&config);
         self.hub.handle_config(Rc::new(config));
         self.obey();
         Ok(())
+    }
+
+    /// The hub has not seen these requests yet, and would serve them with the rights from before.
+    fn refuse_revoked_uploads(&mut self, config: &Config) {
+        let is_revoked = |identity| !config.access.still_grants(identity, &self.hub.config.access, false);
+        let revoked = self.conns.iter().filter(|(_, conn)| conn.front.uploader().is_some_and(is_revoked));
+        let fault = Fault::http(503, "The caller's rights changed during the request");
+        for id in revoked.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.with_front(id, |front, context| front.refuse(context, &fault));
+        }
     }
 
     pub(super) fn read_lifeline(&mut self) {

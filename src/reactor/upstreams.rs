@@ -38,6 +38,8 @@ pub(super) enum Owner {
 #[cfg_attr(not(feature = "oauth"), expect(dead_code))]
 pub(super) enum Asker {
     Login(LoginId),
+    #[cfg(feature = "oauth")]
+    Keys,
 }
 
 #[cfg(feature = "oauth")]
@@ -146,6 +148,8 @@ impl<O: Os> Reactor<O> {
                 let outcome = Fetched::new(exchange.response.head, body, error);
                 match asker {
                     Asker::Login(login) => self.handle_login_fetched(login, outcome),
+                    #[cfg(feature = "oauth")]
+                    Asker::Keys => self.handle_keys_fetched(outcome),
                 }
             }
         }

@@ -1,0 +1,99 @@
+//! Joins requests to OAuth's gate: its public pages, and the check of a bearer token.
+
+use super::context::Context;
+use super::head::Head;
+use super::responder::{Denial, Responder};
+use super::response::Served;
+use crate::config::identity::Identity;
+use crate::config::model::Config;
+use crate::oauth::gate::pages::{self, Page};
+use crate::oauth::gate::{Gate, Rejection};
+use crate::rpc::fault::Fault;
+use std::rc::Rc;
+use std::time::UNIX_EPOCH;
+
+/// A request for one of the pages that need no token.
+pub enum Visit {
+    Page(pages::Visit),
+    /// With the methods that the page takes.
+    WrongMethod(&'static str),
+    Preflight(&'static str),
+}
+
+/// The gate is made on first use.
+fn gate<'a>(context: &'a mut Context) -> &'a mut Gate {
+    let (hub, is_new) = (&*context.hub, context.gate.is_none());
+    let gate = context.gate.get_or_insert_with(|| Box::new(Gate::new(hub.config.clone(), &hub.budget)));
+    gate.follow(&hub.config);
+    if is_new || gate.clock.now.as_secs() != hub.now.as_secs() {
+        let since_epoch =
+            httpdate::parse_http_date(context.date).ok().and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+        gate.clock.unix_seconds = since_epoch.expect("the gateway wrote this date").as_secs();
+    }
+    gate.clock.now = hub.now;
+    gate
+}
+
+/// No cookie or address gives a browser any right here, so these pages take every origin.
+pub fn visit(config: &Config, head: &Head, responder: &mut Responder) -> Option<Box<Visit>> {
+    let page = Page::at(config, head.path)?;
+    (responder.allows_any_origin, responder.allowed_origin) = (Some(page.is_for_scripts()), None);
+    Some(Box::new(match head.method {
+        "OPTIONS" => Visit::Preflight(page.methods()),
+        method if !page.methods().split(", ").any(|allowed| allowed == method) => Visit::WrongMethod(page.methods()),
+        method => Visit::Page(pages::Visit {
+            page,
+            is_post: method == "POST",
+            query: head.query.into(),
+            authorization: head.text("authorization").map(str::to_owned),
+        }),
+    }))
+}
+
+pub fn serve(context: &mut Context, responder: &mut Responder, visit: &Visit, body: &[u8]) -> Served {
+    match visit {
+        Visit::WrongMethod(methods) => responder.method_not_allowed(context, methods).into(),
+        Visit::Preflight(methods) => {
+            responder.begin(context, 204);
+            context.outbox.push_format(format_args!(
+                "Access-Control-Allow-Methods: {methods}\r\nAccess-Control-Allow-Headers: Authorization, *\r\n\r\n"
+            ));
+            Served::Answered
+        }
+        Visit::Page(visit) => {
+            let reply = gate(context).serve(visit, body);
+            responder.retry_after = reply.retry_after;
+            responder.challenge = (reply.status == 401).then(|| r#"Basic realm="tidegate""#.into());
+            responder.begin(context, reply.status);
+            context.outbox.push(&reply.headers);
+            responder.end_with_text(context, reply.content_type, &reply.body).into()
+        }
+    }
+}
+
+pub fn identify(
+    context: &mut Context,
+    head: &Head,
+    token: &str,
+    responder: &mut Responder,
+) -> Result<Rc<Identity>, Denial> {
+    let (error, fault) = match gate(context).identify(token, head.path) {
+        Ok(identity) => return Ok(identity),
+        Err(Rejection::AwaitsKeys) => return Err(Denial::AwaitsKeys),
+        Err(Rejection::LacksKeys) => return Err(Denial::lacks_keys().into()),
+        Err(Rejection::Unlisted) => return Err(Fault::http(403, "No entry of --callers matches this token").into()),
+        Err(Rejection::Invalid(reason)) => {
+            ("invalid_token", Fault::http(401, format!("The token is refused: {reason}")))
+        }
+        Err(Rejection::LacksScope) => {
+            ("insufficient_scope", Fault::http(403, "The token lacks a scope (--oauthRequiredScope)"))
+        }
+    };
+    responder.set_challenge(Some(error), &challenge(context, head));
+    Err(fault.into())
+}
+
+/// The parameters that tell a client where to log in.
+pub fn challenge(context: &mut Context, head: &Head) -> String {
+    gate(context).challenge(head.path)
+}

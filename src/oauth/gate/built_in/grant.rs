@@ -1,0 +1,68 @@
+//! What a code, an access token or a refresh token says.
+
+use super::Office;
+use super::seal::{Kind, is_same};
+use crate::config::identity::{Identity, Proof};
+use serde_json::json;
+use std::rc::Rc;
+
+#[derive(Default)]
+pub struct Grant {
+    /// A keyed digest of the static token that granted it.
+    pub holder: String,
+    /// A digest of the client's id.
+    pub client: String,
+    /// Empty for all.
+    pub endpoint: String,
+    /// In Unix seconds.
+    pub expires: u64,
+    /// Only a code has PKCE's challenge, and a digest of its redirect.
+    pub challenge: String,
+    pub redirect: String,
+}
+
+pub fn holder_tag(office: &Office, holder: &Identity) -> Option<String> {
+    let Proof::Token(digest) = &holder.proof else { return None };
+    Some(office.seal.tag(Kind::Holder, digest))
+}
+
+impl Grant {
+    pub fn close(&self, office: &Office, kind: Kind) -> String {
+        let Self { holder, client, endpoint, expires, challenge, redirect } = self;
+        office.seal.close(kind, &json!([holder, client, endpoint, expires, challenge, redirect]))
+    }
+
+    /// With the caller that it stands for.
+    pub fn open(office: &Office, kind: Kind, sealed: &str) -> Result<(Self, Rc<Identity>), &'static str> {
+        let content = office.seal.open(kind, sealed).ok_or("this gateway did not issue it")?;
+        let [holder, client, endpoint, challenge, redirect] =
+            [0, 1, 2, 4, 5].map(|at| content[at].as_str().unwrap_or_default().to_owned());
+        let expires = content[3].as_u64().filter(|&at| office.clock.unix_seconds < at).ok_or("it has expired")?;
+        let has_granted = |it: &&Rc<Identity>| holder_tag(office, it).is_some_and(|tag| is_same(&tag, &holder));
+        let identity = office.config.access.holders.iter().find(has_granted);
+        let identity = identity.ok_or("the token that granted it has been removed")?.clone();
+        Ok((Self { holder, client, endpoint, expires, challenge, redirect }, identity))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::model::Config;
+    use crate::oauth::gate::Clock;
+    use crate::oauth::gate::built_in::seal::Seal;
+
+    #[test]
+    fn it_ends_at_its_time_or_with_its_static_token() {
+        let [config, without] = ["a", "b"].map(|token| Config::for_test(&format!("--demo --authToken {token}")));
+        let office = |config, unix_seconds| Office {
+            config,
+            seal: Seal::new(b"key", ""),
+            clock: Clock { unix_seconds, ..Clock::default() },
+        };
+        let holder = holder_tag(&office(&config, 0), &config.access.holders[0]).unwrap();
+        let code = Grant { holder, expires: 60, ..Grant::default() }.close(&office(&config, 0), Kind::Code);
+        let offices = [office(&config, 59), office(&config, 60), office(&without, 0)];
+        assert_eq!(offices.map(|office| Grant::open(&office, Kind::Code, &code).is_ok()), [true, false, false]);
+    }
+}

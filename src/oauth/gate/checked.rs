@@ -1,0 +1,95 @@
+//! Tokens that have passed, by digest, so that a signature is checked once and not on every call.
+
+use super::{Rejection, resource};
+use crate::base::budget::{Budget, Charge};
+use crate::config::identity::Identity;
+use crate::config::model::Config;
+use crate::limits;
+use ring::digest::SHA256;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub const WRONG_AUDIENCE: Rejection = Rejection::Invalid("it is for another audience");
+
+/// SHA-256, in halves that compare quickly.
+pub type Digest = (u128, u128);
+
+pub fn digest(token: &str) -> Digest {
+    let digest = ring::digest::digest(&SHA256, token.as_bytes());
+    let half = |bytes: Option<&[u8; 16]>| u128::from_ne_bytes(*bytes.expect("SHA-256 gives 32 bytes"));
+    (half(digest.as_ref().first_chunk()), half(digest.as_ref().last_chunk()))
+}
+
+/// What a valid token grants.
+pub struct Pass {
+    pub identity: Rc<Identity>,
+    /// The endpoints that it is for. `None` is all.
+    pub paths: Option<Vec<String>>,
+    /// In Unix seconds.
+    pub expires: u64,
+}
+
+impl Pass {
+    pub fn admit(&self, config: &Config, path: &str) -> Result<Rc<Identity>, Rejection> {
+        let is_meant = |paths: &Vec<String>| paths.iter().any(|granted| resource::covers(config, granted, path));
+        if self.paths.as_ref().is_none_or(is_meant) { Ok(self.identity.clone()) } else { Err(WRONG_AUDIENCE) }
+    }
+}
+
+pub struct Checked {
+    passes: BTreeMap<Digest, (Pass, Charge)>,
+    budget: Budget,
+    swept_at: u64,
+}
+
+impl Checked {
+    pub fn new(budget: &Budget) -> Self {
+        Self { passes: BTreeMap::new(), budget: budget.clone(), swept_at: 0 }
+    }
+
+    pub fn find(&self, digest: &Digest, unix_seconds: u64) -> Option<&Pass> {
+        self.passes.get(digest).map(|(pass, _)| pass).filter(|pass| unix_seconds < pass.expires)
+    }
+
+    /// Without room a token is just checked again next time.
+    pub fn keep(&mut self, digest: Digest, pass: Pass, unix_seconds: u64) {
+        if std::mem::replace(&mut self.swept_at, unix_seconds) != unix_seconds {
+            self.passes.retain(|_, (pass, _)| unix_seconds < pass.expires);
+        }
+        if self.passes.len() >= limits::CHECKED_TOKENS {
+            // The neighbour of a digest is as good as a random choice.
+            let victim = self.passes.range(digest..).chain(&self.passes).map(|(digest, _)| *digest).next();
+            victim.and_then(|victim| self.passes.remove(&victim));
+        }
+        let paths: usize = pass.paths.iter().flatten().map(|path| path.len() + 32).sum();
+        let bytes = 2 * size_of::<(Digest, Pass, Charge)>() + pass.identity.heap_bytes() + paths;
+        if let Some(charge) = self.budget.waiting_record(bytes) {
+            self.passes.insert(digest, (pass, charge));
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.passes.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::identity::Proof;
+
+    #[test]
+    fn it_is_bounded_and_forgets_what_has_expired() {
+        let budget = Budget::new(64 * limits::MIB, limits::MIB);
+        let identity = Rc::new(Identity { proof: Proof::Token([0; 20]), name: "a".into(), rights: None });
+        let pass = |expires| Pass { identity: identity.clone(), paths: None, expires };
+        let mut checked = Checked::new(&budget);
+        (0..2 * limits::CHECKED_TOKENS).for_each(|number| checked.keep(digest(&number.to_string()), pass(10), 1));
+        assert_eq!(checked.passes.len(), limits::CHECKED_TOKENS);
+        checked.keep(digest("last"), pass(20), 10);
+        assert_eq!(checked.passes.len(), 1);
+        assert_eq!([19, 20].map(|at| checked.find(&digest("last"), at).is_some()), [true, false]);
+        checked.clear();
+        assert_eq!(budget.total_used(), 0);
+    }
+}

@@ -1,0 +1,122 @@
+//! Reads a JWT, and checks its claims. Nothing in it is to be trusted before `keys` has verified it.
+
+use crate::limits;
+use crate::oauth::metadata::is_same_issuer;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use serde_json::Value;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Algorithm {
+    Rs256,
+    Ps256,
+    Es256,
+    Es384,
+    EdDsa,
+}
+
+impl Algorithm {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "RS256" => Some(Self::Rs256),
+            "PS256" => Some(Self::Ps256),
+            "ES256" => Some(Self::Es256),
+            "ES384" => Some(Self::Es384),
+            "EdDSA" | "Ed25519" => Some(Self::EdDsa),
+            _ => None,
+        }
+    }
+}
+
+pub struct Jwt<'a> {
+    pub algorithm: Algorithm,
+    pub key_id: Option<String>,
+    pub claims: Value,
+    /// What the signature is of.
+    pub signed: &'a str,
+    pub signature: Vec<u8>,
+}
+
+fn object(part: &str) -> Option<Value> {
+    serde_json::from_slice(&BASE64.decode(part).ok()?).ok().filter(Value::is_object)
+}
+
+/// A claim that is one text, or an array of them.
+fn texts(claim: &Value) -> impl Iterator<Item = &str> {
+    claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice).iter().filter_map(Value::as_str)
+}
+
+impl<'a> Jwt<'a> {
+    pub fn parse(token: &'a str) -> Result<Self, &'static str> {
+        let parts = || {
+            let (signed, signature) = token.rsplit_once('.')?;
+            let (header, claims) = signed.split_once('.')?;
+            Some((signed, object(header)?, object(claims)?, BASE64.decode(signature).ok()?))
+        };
+        let (signed, header, claims, signature) = parts().ok_or("it is not a well-formed JWT")?;
+        let algorithm = header["alg"].as_str().and_then(Algorithm::named);
+        let algorithm = algorithm.ok_or("its algorithm is not RS256, PS256, ES256, ES384 or EdDSA")?;
+        if header.get("crit").is_some() {
+            return Err("it demands an extension");
+        }
+        // Such a token is good only with a proof that its bearer holds a key.
+        if claims.get("cnf").is_some() {
+            return Err("it is bound to a key, which the gateway cannot check");
+        }
+        Ok(Self { algorithm, key_id: header["kid"].as_str().map(str::to_owned), claims, signed, signature })
+    }
+
+    /// Returns the second from which it is refused.
+    pub fn check_issuer_and_times(&self, issuer: &str, unix_seconds: u64) -> Result<u64, &'static str> {
+        if !self.claims["iss"].as_str().is_some_and(|named| is_same_issuer(named, issuer)) {
+            return Err("it is from another issuer");
+        }
+        let time = |claim: &Value| claim.as_f64().map(|seconds| seconds as u64);
+        let expires = time(&self.claims["exp"]).ok_or("it has no exp")?.saturating_add(limits::SKEW_SECONDS);
+        if expires <= unix_seconds {
+            return Err("it has expired");
+        }
+        let has_begun = |start| time(start).is_some_and(|start| start <= unix_seconds + limits::SKEW_SECONDS);
+        if self.claims.get("nbf").is_none_or(has_begun) { Ok(expires) } else { Err("it is not valid yet") }
+    }
+
+    pub fn audiences(&self) -> Vec<&str> {
+        texts(&self.claims["aud"]).collect()
+    }
+
+    pub fn has_scope(&self, scope: &str) -> bool {
+        let lists = texts(&self.claims["scope"]).chain(texts(&self.claims["scp"]));
+        lists.flat_map(|list| list.split(' ')).any(|granted| granted == scope)
+    }
+
+    /// Providers differ on the claim for the client. A client that acts for nobody may be the only one named.
+    pub fn subject_and_client(&self) -> Result<(&str, &str), &'static str> {
+        let text = |name: &str| self.claims[name].as_str().filter(|text| !text.is_empty());
+        let client = ["client_id", "azp", "cid", "appid"].into_iter().find_map(text);
+        let subject = if self.claims.get("sub").is_some() { text("sub") } else { client };
+        let names = (subject.ok_or("it has no sub")?, client.unwrap_or_default());
+        if names.0.len().max(names.1.len()) > limits::SUBJECT_BYTES { Err("its sub is too long") } else { Ok(names) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn with(claims: Value) -> Jwt<'static> {
+        Jwt { algorithm: Algorithm::Es256, key_id: None, claims, signed: "", signature: Vec::new() }
+    }
+
+    #[test]
+    fn the_clocks_may_differ_by_a_minute() {
+        let jwt = with(json!({"iss": "https://id.test/", "nbf": 1000, "exp": 2000.5}));
+        let is_valid = |at| jwt.check_issuer_and_times("https://id.test", at).is_ok();
+        assert_eq!([939, 940, 2059, 2060].map(is_valid), [false, true, true, false]);
+    }
+
+    #[test]
+    fn a_subject_that_is_not_a_text_does_not_become_its_client() {
+        assert_eq!(with(json!({"azp": "app"})).subject_and_client(), Ok(("app", "app")));
+        assert!(with(json!({"sub": 7, "azp": "app"})).subject_and_client().is_err());
+    }
+}
