@@ -59,8 +59,8 @@ impl Config {
         if servers.iter().any(|it| matches!(&it.source, Source::Remote(it) if proxies.is_bypassed_for(&it.origin))) {
             warnings.push("Ignoring ALL_PROXY and connecting directly: only http:// proxies are supported".into());
         }
-        if output == Output::Stdio && access.has_callers_file() {
-            return Err("--callers is for listening: on stdio there is no token to tell callers by".into());
+        if output == Output::Stdio && access.knows_callers() {
+            return Err("--callers, --oauthIssuer and --authKeyFile are for listening: stdio carries no token".into());
         }
         for name in access.named_servers().filter(|name| !servers.iter().any(|server| server.name == **name)) {
             warnings.push(format!("--callers names the server \"{}\", which is not served", name.escape_debug()));
@@ -157,7 +157,7 @@ fn catalog(settings: &Settings, servers: &[ServerConfig], warnings: &mut Vec<Str
     }
     let real_path = |path: Option<&str>| std::fs::canonicalize(path?).ok();
     let is_same_file = |flag: &&str| real_path(file).is_some_and(|file| Some(file) == real_path(settings.text(flag)));
-    if let Some(flag) = ["config", "callers", "authTokenFile"].into_iter().find(is_same_file) {
+    if let Some(flag) = ["config", "callers", "authTokenFile", "authKeyFile"].into_iter().find(is_same_file) {
         return Err(format!("--catalogFile would overwrite the file of --{flag}"));
     }
     if file.is_some() && servers_file.is_none() && !servers.iter().any(|server| server.policy.caches_lists()) {

@@ -166,7 +166,7 @@ pub struct Config {
 impl Config {
     /// Whether SIGHUP reloads it.
     pub fn is_reloadable(&self) -> bool {
-        self.is_from_file || self.access.has_callers_file()
+        self.is_from_file || self.access.knows_callers()
     }
 
     pub fn has_tls_remote(&self) -> bool {
