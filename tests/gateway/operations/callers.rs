@@ -1,5 +1,12 @@
 //! `--callers` gives each token its own rights, rate, children and variables.
 
+#[cfg(feature = "oauth")]
+mod built_in;
+#[cfg(feature = "oauth")]
+mod jwts;
+#[cfg(feature = "oauth")]
+mod provider;
+
 use super::servers::*;
 use crate::support::*;
 use std::fs;
@@ -103,4 +110,32 @@ fn a_file_that_leaves_rights_in_doubt_stops_the_start() {
     assert_contains(&said, "has the same token as token-1");
     assert_lacks(&said, "hidden");
     assert_contains(&complaint(two_servers(json!({})).flags("--outputTransport stdio")), "stdio");
+}
+
+#[test]
+fn metrics_need_the_status_right() {
+    let callers = json!({"ana": {"token": "a"}, "monitor": {"token": "m", "servers": [], "status": true}});
+    let gateway = two_servers(callers).flags("--authToken full").start();
+    assert_eq!(["a", "m", "full"].map(|it| gateway.get("/metrics").header("X-API-Key", it).status()), [403, 200, 200]);
+}
+
+#[test]
+fn a_request_that_is_half_sent_at_a_reload_does_not_keep_its_rights() {
+    let gateway = two_servers(json!({"gone": {"token": "t1"}, "same": {"token": "t2"}})).start();
+    let [gone, same] = ["t1", "t2"].map(|token| {
+        let head = by(&gateway, token, "git").header("Expect", "100-continue").head();
+        gateway.connect().write(head).response().expect_status(100).into_connection()
+    });
+    fs::write(gateway.path(CALLERS), r#"{"callers": {"same": {"token": "t2"}}}"#).unwrap();
+    gateway.process.signal(Signal::HUP);
+    gone.response().assert_refused(503, -32000, "rights changed");
+    assert_eq!(same.write(describe().to_string()).response().status, 200);
+}
+
+#[cfg(not(feature = "oauth"))]
+#[test]
+fn a_build_without_oauth_does_not_start_with_its_flags() {
+    for flags in ["--oauthIssuer https://id.test", "--authKeyFile key --authToken a"] {
+        assert_contains(&complaint(Setup::new(flags)), "lacks the oauth feature");
+    }
 }
