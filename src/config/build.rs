@@ -4,7 +4,7 @@ use super::access::Access;
 use super::cli::Settings;
 use super::command::{self, Inheritance, Launch};
 use super::file::Servers;
-use super::model::{CatalogConfig, Config, Http, Limits, Output, Policy, ServerConfig, Source};
+use super::model::{CatalogConfig, Config, Http, Limits, Output, Policy, ServerConfig, Source, SpareCount};
 use super::oauth::{self, OAuthConfig};
 use super::remote::{self, RemoteConfig, Transport};
 use super::{cgroup, file, protections, units};
@@ -145,7 +145,13 @@ fn servers(
 
 /// It gives every client a session, which costs no child and lets it tell of changes.
 fn merged(settings: &Settings) -> Result<Rc<ServerConfig>, String> {
-    let policy = Policy { stateful: true, shared: false, spares: 0, tools: ToolFilter::default(), ..policy(settings)? };
+    let policy = Policy {
+        stateful: true,
+        shared: false,
+        spares: SpareCount::NONE,
+        tools: ToolFilter::default(),
+        ..policy(settings)?
+    };
     Ok(Rc::new(ServerConfig { name: "*".into(), prefix: String::new(), source: Source::Merged, policy }))
 }
 
@@ -196,7 +202,7 @@ fn policy(settings: &Settings) -> Result<Policy, String> {
     Ok(Policy {
         stateful,
         shared: settings.is_on("shared")?,
-        spares: settings.parsed("spares", "a whole number", units::count)?.unwrap_or(0),
+        spares: settings.parsed("spares", SpareCount::EXPECTED, SpareCount::parse)?.unwrap_or(SpareCount::NONE),
         declare_roots: settings.is_on("declareRoots")?,
         protocol_version: protocol_version.unwrap_or(Version::FIRST_PUBLISHED),
         session_timeout: session_timeout.unwrap_or(limits::SESSION_TIMEOUT),

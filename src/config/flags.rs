@@ -82,7 +82,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         &[
             switch("stateful", "Keep sessions, each with its own child"),
             switch("shared", "Serve all clients from one child"),
-            one("spares", "N", "Keep this many children started ahead of need [0]"),
+            one("spares", "N", "Keep this many children started ahead of need; auto follows the traffic [0]"),
             switch("restart", "Restart a shared child that exits; --no-restart exits with it [on]"),
             one("protocolVersion", "VERSION", "Revision for a stateless client that names none [2024-11-05]"),
             switch("declareRoots", "Declare roots in handshakes that the gateway composes"),

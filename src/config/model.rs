@@ -35,12 +35,31 @@ pub enum Source {
     Merged,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum SpareCount {
+    Fixed(usize),
+    Auto,
+}
+
+impl SpareCount {
+    pub const NONE: Self = Self::Fixed(0);
+    pub(super) const EXPECTED: &str = "a whole number, or auto";
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        if text.trim().eq_ignore_ascii_case("auto") {
+            Some(Self::Auto)
+        } else {
+            super::units::count(text).map(Self::Fixed)
+        }
+    }
+}
+
 /// The settings that an entry of the servers file may override.
 #[derive(Clone, PartialEq)]
 pub struct Policy {
     pub stateful: bool,
     pub shared: bool,
-    pub spares: usize,
+    pub spares: SpareCount,
     pub declare_roots: bool,
     pub protocol_version: Version,
     pub session_timeout: Duration,

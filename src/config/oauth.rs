@@ -171,7 +171,7 @@ pub(super) fn login_command(settings: &Settings, servers: &mut Servers) -> Resul
     if !logs_in(server) {
         return Err(format!("{flag} is for a remote server that has no Authorization header and has OAuth on"));
     }
-    (server.policy.spares, server.policy.shared) = (0, false);
+    (server.policy.spares, server.policy.shared) = (super::model::SpareCount::NONE, false);
     Ok(Some(login_command))
 }
 

@@ -127,6 +127,9 @@ pub const TRIM_INTERVAL: Duration = Duration::from_millis(20);
 pub const RECHECK: Duration = Duration::from_millis(100);
 pub const TRIAL_TIMEOUT: Duration = Duration::from_secs(120);
 pub const GATHER_QUESTIONS: Duration = Duration::from_millis(5);
+/// The most that `--spares auto` keeps for one server.
+pub const AUTO_SPARES: usize = 16;
+pub const SPARE_REVIEW: Duration = Duration::from_secs(60);
 pub const SPARE_DELAY: Duration = Duration::from_millis(50);
 pub const MEASUREMENT_AGE: Duration = Duration::from_millis(250);
 /// A child younger than this may still be growing to what its like were seen to need.

@@ -32,7 +32,6 @@ pub fn merged_name(prefix: &str, name: &str) -> CompactString {
 }
 
 /// Whether a server with this prefix could have a tool or prompt with this merged name.
-
 pub fn may_belong_to(prefix: &str, merged: &str) -> bool {
     merged.starts_with(prefix.get(..KEPT_BYTES).unwrap_or(prefix))
 }

@@ -54,7 +54,10 @@ impl<O: Os> Reactor<O> {
         let launch = match &server.source {
             Source::Command(launch) => launch,
             Source::Remote(remote) => return self.start_remote(link, remote.clone()),
-            Source::Merged => return drop(Bug::report("the merged endpoint has no back to start")),
+            Source::Merged => {
+                Bug::report("the merged endpoint has no back to start");
+                return;
+            }
         };
         let (id, started_ticks, subreaper) =
             (self.children.next_id(), self.os.ticks_since_boot(), !self.hub.config.keep_daemons);

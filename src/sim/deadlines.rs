@@ -120,3 +120,15 @@ fn a_listen_that_holds_a_child_gets_its_result_after_5_minutes() {
     let mut listen = post(&scenario, &headers, "subscriptions/listen", params);
     assert!(has_result(&assert_evicted_after_5_minutes(&mut scenario, &mut listen)));
 }
+
+#[test]
+fn automatic_spares_come_with_traffic_and_go_after_a_quiet_minute() {
+    let mut scenario = Scenario::quiet("--spares auto");
+    let children_after = |scenario: &mut Scenario, seconds| {
+        scenario.wait(seconds * SECOND);
+        scenario.world.borrow().processes.len()
+    };
+    assert_eq!(children_after(&mut scenario, 1), 0);
+    let _burst = ["a", "b", "c"].map(|mark| echo(&scenario, mark, 0));
+    assert_eq!([59, 2].map(|seconds| children_after(&mut scenario, seconds)), [3, 0]);
+}

@@ -124,7 +124,7 @@ impl Scenario {
         let (policy, limit) = (pick(&mut random, &policies), if has_faults { pick(&mut random, &limits) } else { "" });
         let (variety, output) = (Variety::new(seed, has_faults, is_stdio), if is_stdio { "stdio" } else { "all" });
         world.borrow_mut().has_paged_lists = !variety.servers.is_empty();
-        let mut flags = vec![format!("{} --outputTransport {output} {policy} {limit}", variety.flags(source))];
+        let mut flags = vec![format!("--outputTransport {output} {policy} {limit} {}", variety.flags(source))];
         if !source.starts_with("--stdio") {
             flags.push(format!("--stdio server --outputTransport all {}", pick(&mut random, &policies[..2])));
         }

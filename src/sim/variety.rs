@@ -35,8 +35,13 @@ impl Variety {
             has_callers,
             has_variables: has_callers && random.bool(),
             max_children: (has_callers && has_faults && random.bool()).then(|| random.usize(1..=2)),
-            other_flags: ["", "--cacheLists 1h", "--idleTimeout 30ms", "--cacheLists 20ms --idleTimeout 5s"]
-                [random.usize(..4)],
+            other_flags: [
+                "",
+                "--cacheLists 1h",
+                "--spares auto",
+                "--idleTimeout 30ms",
+                "--cacheLists 20ms --idleTimeout 5s",
+            ][random.usize(..5)],
             files: Some(tempfile::tempdir().unwrap()),
         }
     }

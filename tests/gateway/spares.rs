@@ -97,3 +97,12 @@ fn spares_go_at_shutdown() {
     assert_eq!(gateway.stop(Signal::TERM).code(), Some(0));
     assert_eq!(spares.iter().map(|spare| spare.exists()).collect::<Vec<_>>(), [false; 3]);
 }
+
+#[test]
+fn automatic_spares_start_with_the_first_call_and_serve_the_next() {
+    let gateway = Setup::stateless("--spares auto").start();
+    assert_eq!(gateway.metric("children_started_total"), 0);
+    gateway.post(describe()).reply();
+    let ready = wait_for_handshakes(&gateway, 2);
+    assert_eq!(serving_pid(&gateway.post(describe()).reply()), ready[1]);
+}

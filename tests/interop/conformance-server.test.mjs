@@ -11,6 +11,10 @@ import { test } from './support/test.mjs';
 // It demands a particular key in `inputRequests`, and a legacy server's request has nowhere to carry one.
 const NEEDS_A_KEY_NAME = 'input-required-result-basic-elicitation';
 
+// These demand an answer to `server/discover`. With --stateful and a legacy server that probe is refused on purpose,
+// so that its client falls back to a session.
+const NEED_DISCOVERY = ['server-stateless', 'dns-rebinding-protection'];
+
 const PAIRS = [
   { era: 'legacy', version: '2025-11-25', required: 30 },
   { era: 'legacy', version: '2026-07-28', required: 37, flags: ['--declareRoots'], failing: [NEEDS_A_KEY_NAME] },
@@ -53,7 +57,8 @@ async function score(scope, mode, { era, version, required, flags = [], failing 
     for (const message of suite.warnings(scenario)) scope.note(`warning in ${scenario}: ${message}`);
     for (const message of suite.failures(scenario)) scope.note(`failure in ${scenario}: ${message}`);
   }
-  assert.deepEqual(failed, failing);
+  const refusesProbe = mode === 'stateful' && era === 'legacy' && version === '2026-07-28';
+  assert.deepEqual(failed, refusesProbe ? [...NEED_DISCOVERY, ...failing] : failing);
   for (const scenario of failing) {
     for (const message of suite.failures(scenario)) assert.match(message, /user_name/);
   }

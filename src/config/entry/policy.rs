@@ -2,7 +2,7 @@
 
 use super::{Entry, must_be};
 use crate::config::dialect::Dialect;
-use crate::config::model::{Policy, Source};
+use crate::config::model::{Policy, Source, SpareCount};
 use crate::config::problem::Problem;
 use crate::config::protections::{self, squash};
 use crate::config::units;
@@ -51,7 +51,7 @@ impl Entry<'_> {
         Ok(Policy {
             stateful: self.switch("stateful")?.unwrap_or(defaults.stateful),
             shared: self.switch("shared")?.unwrap_or(defaults.shared),
-            spares: self.parsed("spares", "a whole number", units::count)?.unwrap_or(defaults.spares),
+            spares: self.parsed("spares", SpareCount::EXPECTED, SpareCount::parse)?.unwrap_or(defaults.spares),
             declare_roots: self.switch("declareRoots")?.unwrap_or(defaults.declare_roots),
             session_timeout,
             request_timeout: time("requestTimeout")?

@@ -1,6 +1,7 @@
 //! Which link serves a call, and what becomes of a link that is no longer needed.
 //! This part knows nothing of I/O or timers. It keeps who uses each link, and only gives advice.
 
+mod demand;
 mod spares;
 
 #[cfg(test)]
@@ -11,11 +12,12 @@ use super::ports::{CallId, LinkId, ServerId, SessionId, StreamId, Variables};
 use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::base::table::Table;
-use crate::config::model::{Config, Output, ServerConfig};
+use crate::config::model::{Config, Output, ServerConfig, SpareCount};
 use crate::limits;
 use crate::mcp::abilities::Abilities;
 use crate::mcp::handshake::Terms;
 use crate::mcp::version::{Era, Version};
+use demand::Demand;
 use smallvec::SmallVec;
 use spares::Spares;
 use std::collections::BTreeSet;
@@ -128,6 +130,7 @@ struct Stock {
     /// One for each set of variables.
     shared: Vec<LinkId>,
     spares: Spares,
+    demand: Demand,
     trial: Option<LinkId>,
 }
 
@@ -323,6 +326,28 @@ impl Leases {
 
     pub fn spare_count(&self, server: ServerId) -> usize {
         self.stocks.get(server).map_or(0, |stock| stock.spares.len())
+    }
+
+    /// Oldest first.
+    pub fn spares(&self, server: ServerId) -> impl Iterator<Item = LinkId> {
+        self.stocks.get(server).into_iter().flat_map(|stock| stock.spares.links())
+    }
+
+    pub fn wanted_spares(&self, server: ServerId, config: &ServerConfig) -> usize {
+        match config.policy.spares {
+            SpareCount::Fixed(count) => count,
+            SpareCount::Auto => self.stocks.get(server).map_or(0, |stock| stock.demand.wanted()),
+        }
+    }
+
+    /// A call needs a child of a server with `--spares auto`, of whose spares this many are ready.
+    pub fn note_demand(&mut self, now: Time, server: ServerId, ready: usize) {
+        self.stocks.get_or_default(server).demand.note_call(now, ready);
+    }
+
+    /// Returns when to do it again.
+    pub fn review_demand(&mut self, now: Time, server: ServerId) -> Option<Time> {
+        self.stocks.get_mut(server)?.demand.review(now)
     }
 
     /// The handshake that the next spare makes. One for a session makes none: it must get that session's own.

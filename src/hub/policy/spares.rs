@@ -23,6 +23,10 @@ impl Spares {
         self.ready.len()
     }
 
+    pub fn links(&self) -> impl Iterator<Item = LinkId> {
+        self.ready.iter().map(|(link, _)| *link)
+    }
+
     pub fn last_wanted(&self) -> Option<&Terms> {
         self.last_wanted.as_ref()
     }

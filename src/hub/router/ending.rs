@@ -3,6 +3,7 @@
 use super::Hub;
 use crate::base::bug::Checked;
 use crate::base::message::Message;
+use crate::config::model::SpareCount;
 use crate::hub::calls::Call;
 use crate::hub::clients::CallList;
 use crate::hub::context::Context;
@@ -43,7 +44,7 @@ impl Hub {
         self.admission.forget_link(id);
         self.audiences.forget(id);
         self.needs_admission |= self.admission.has_queued_links();
-        for server in self.servers.ids_where(|server| server.config().policy.spares > 0) {
+        for server in self.servers.ids_where(|server| server.config().policy.spares != SpareCount::NONE) {
             if server == own_server || self.servers.get(server)?.has_ever_started() {
                 self.schedule_spares(server)?;
             }

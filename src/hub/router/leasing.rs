@@ -3,6 +3,7 @@
 use super::Hub;
 use crate::base::bug::{Checked, required};
 use crate::base::text::Shared;
+use crate::config::model::SpareCount;
 use crate::hub::calls::{Call, unknown_state};
 use crate::hub::facts::Role;
 use crate::hub::policy::{self, Choice, Need, Visit};
@@ -110,10 +111,15 @@ impl Hub {
             hello => hello,
         };
         let is_at_quota = || call.caller().quota().is_some_and(|quota| !self.admission.is_within(&quota));
-        if variables.is_some() || policy.spares == 0 || is_at_quota() {
+        if variables.is_some() || policy.spares == SpareCount::NONE || is_at_quota() {
             return self.open_link(server, role, variables, Some(hello));
         }
-        let [spare, stale] = self.leases.take_spare(server, policy.spares, role, hello.terms())?;
+        if policy.spares == SpareCount::Auto {
+            let is_ready = |&link: &LinkId| self.links.find(link).is_some_and(|it| it.has_back() && !it.is_starting());
+            self.leases.note_demand(self.now, server, self.leases.spares(server).filter(is_ready).count());
+        }
+        let most = self.leases.wanted_spares(server, self.servers.get(server)?.config());
+        let [spare, stale] = self.leases.take_spare(server, most, role, hello.terms())?;
         if let Some(stale) = stale {
             self.stop_link(stale)?;
         }

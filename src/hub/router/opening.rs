@@ -49,7 +49,7 @@ impl Hub {
 
     pub(super) fn schedule_spares(&mut self, id: ServerId) -> Checked {
         let server = self.servers.get_mut(id)?;
-        if self.leases.spare_count(id) < server.config().policy.spares {
+        if self.leases.spare_count(id) < self.leases.wanted_spares(id, server.config()) {
             server.schedule_spares(&mut self.cx);
         }
         Ok(())
@@ -58,7 +58,8 @@ impl Hub {
     pub(super) fn refill_spares(&mut self, id: ServerId) -> Checked {
         let server = self.servers.get(id)?;
         let (config, output) = (server.config(), self.config.output);
-        let is_wanted = self.leases.spare_count(id) < config.policy.spares && !policy::sessions_share(config, output);
+        let is_wanted = self.leases.spare_count(id) < self.leases.wanted_spares(id, config)
+            && !policy::sessions_share(config, output);
         if !is_wanted || self.is_draining || self.config.check {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use crate::base::bug::Checked;
 use crate::hub::calls::Due;
 use crate::hub::context::Alarm;
 use crate::hub::facts::{Outcome, Role};
-use crate::hub::ports::{CallId, LinkId, QuestionId, SessionId};
+use crate::hub::ports::{CallId, LinkId, QuestionId, ServerId, SessionId};
 use crate::rpc::fault::Fault;
 
 impl Hub {
@@ -20,7 +20,7 @@ impl Hub {
         self.needs_admission |= alarm == Alarm::Admission;
         let outcome = match alarm {
             Alarm::Admission => Ok(()),
-            Alarm::Server(id) => self.refill_spares(id),
+            Alarm::Server(id) => self.review_spares(id),
             Alarm::Session(id) => self.handle_session_timeout(id),
             Alarm::Call(id) => self.handle_call_timeout(id),
             Alarm::Link(id) => self.handle_link_timeout(id),
@@ -31,6 +31,17 @@ impl Hub {
         };
         outcome.ok();
         true
+    }
+
+    fn review_spares(&mut self, id: ServerId) -> Checked {
+        let server = self.servers.get_mut(id)?;
+        if let Some(due) = self.leases.review_demand(self.now, id) {
+            server.review_spares_at(&mut self.cx, due);
+        }
+        for surplus in self.leases.spares(id).skip(self.leases.wanted_spares(id, server.config())).collect::<Vec<_>>() {
+            self.stop_link(surplus)?;
+        }
+        self.refill_spares(id)
     }
 
     fn handle_session_timeout(&mut self, id: SessionId) -> Checked {

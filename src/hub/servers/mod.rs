@@ -85,7 +85,10 @@ impl Server {
 
     /// A moment later, so that starting a spare does not compete with the call that took the last one.
     pub fn schedule_spares(&mut self, cx: &mut Context) {
-        let due = self.retry_at().max(cx.now + limits::SPARE_DELAY);
+        self.review_spares_at(cx, self.retry_at().max(cx.now + limits::SPARE_DELAY));
+    }
+
+    pub fn review_spares_at(&mut self, cx: &mut Context, due: Time) {
         cx.timers.advance(&mut self.spare_timer, Alarm::Server(self.id), due);
     }
 
