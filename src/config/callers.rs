@@ -46,15 +46,20 @@ pub struct Callers {
     pub by_jwt: Vec<JwtRule>,
 }
 
+/// The file's numbers, and its variables, arrive as text.
+fn is_equal(claim: &Value, wanted: &Value) -> bool {
+    claim == wanted || ((claim.is_number() || claim.is_boolean()) && wanted.as_str() == Some(&claim.to_string()))
+}
+
 /// Whether a token's claim is the wanted value, holds it in an array, or holds all of an array of wanted values.
 fn satisfies(name: &str, claim: &Value, wanted: &Value) -> bool {
     match (claim, wanted) {
         (_, Value::Array(all)) => all.iter().all(|wanted| satisfies(name, claim, wanted)),
-        (Value::Array(values), _) => values.contains(wanted),
+        (Value::Array(values), _) => values.iter().any(|value| is_equal(value, wanted)),
         (Value::String(scopes), Value::String(scope)) if name == "scope" || name == "scp" => {
             scopes.split(' ').any(|granted| granted == scope)
         }
-        _ => claim == wanted,
+        _ => is_equal(claim, wanted),
     }
 }
 
@@ -148,8 +153,6 @@ impl Entry<'_> {
             Value::String(text) => {
                 self.variables.expand(text, Place::Value, &Pairs::new()).map_err(|it| format!("\"{key}\": {}", it.text))
             }
-            // A long subject or token that is all digits has been rounded by now.
-            Value::Number(number) if number.is_f64() => Err(format!("\"{key}\" must be in quotes, or a whole number")),
             Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
             Value::Null | Value::Array(_) | Value::Object(_) => Err(format!("\"{key}\" must be one value")),
         }
@@ -232,7 +235,6 @@ mod tests {
             (r#"{"a":{"token":"t","denyTools":"x"}}"#, "must be an array"),
             (r#"{"a":{"token":"t","denyTools":["x, y"]}}"#, "not one pattern"),
             (r#"{"a":{"token":"t","denyTools":["$SET"]}}"#, "not one pattern"),
-            (r#"{"a":{"subject":108234567890123456789}}"#, "in quotes"),
             (r#"{"a":{"token":"t","maxChildren":0}}"#, "1 or more"),
             (r#"{"a":{"token":"${UNSET}"}}"#, "UNSET"),
             (r#"{"a":{"token":"$SET"}}"#, "${NAME}"),
@@ -246,6 +248,13 @@ mod tests {
             let error = parse(text).err().unwrap_or_default();
             assert!(error.contains(part), "{text}: {error}");
         }
+    }
+
+    #[test]
+    fn a_claim_may_be_a_number_or_a_boolean() {
+        let rules = parse(r#"{"a":{"claims":{"level":3,"verified":true}}}"#).unwrap().by_jwt;
+        let matches = |level: Value| rules[0].matches("", &json!({"level": level, "verified": true}));
+        assert_eq!([json!(3), json!([2, 3]), json!(30)].map(matches), [true, true, false]);
     }
 
     #[test]
