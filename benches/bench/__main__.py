@@ -29,6 +29,7 @@ TIDEGATE_ALONE = {
     "message-size": sizes.message_size,
     "bridge": footprint.bridge,
     "login": login.login,
+    "jwt": login.jwt,
     "merged": catalog.merged,
     "config": footprint.config,
 }

@@ -2,7 +2,6 @@
 
 import json
 import ssl
-import subprocess
 import time
 from contextlib import ExitStack, closing
 from http.client import HTTPSConnection
@@ -12,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from bench.run import Run
 from harness import markdown, paths, procfs
+from harness.certificates import certify_loopback
 from harness.client import Client, visit
 from harness.contenders import ECHO, FLOOR, PEERS, PORT, TIDEGATE, Contender, tidegate
 from harness.errors import GatewayError
@@ -89,14 +89,6 @@ def config(run: Run) -> None:
     run.target(f"Children of {len(servers)} unused servers", children, "at most", 0, "")
 
 
-def _certify(folder: Path, name: str, *options: str) -> tuple[str, str]:
-    certificate, key = str(folder / f"{name}.pem"), str(folder / f"{name}.key")
-    new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
-    command = ["openssl", "req", "-x509", "-days", "1", "-subj", f"/CN={name}", *new_key, "-out", certificate]
-    subprocess.run([*command, *options], check=True, capture_output=True)
-    return certificate, key
-
-
 def _idle_tls_kib(authority: str, certificate: str, key: str) -> float:
     """How much each idle connection adds to the resident size, once the first has brought in the code."""
     trust = ssl.create_default_context(cafile=authority)
@@ -118,9 +110,7 @@ def bridge(run: Run) -> None:
     method = f"tidegate from stdio to a second tidegate over TLS, after {CALLS} calls."
     markdown.table("The bridge", method, "TLS connections open", "Resident (MiB)")
     with TemporaryDirectory(dir=paths.OUTPUT) as folder:
-        authority, authority_key = _certify(Path(folder), "authority")
-        extensions = ["-addext", f"subjectAltName=IP:{HOST}", "-addext", "basicConstraints=CA:FALSE"]
-        certificate, key = _certify(Path(folder), "remote", "-CA", authority, "-CAkey", authority_key, *extensions)
+        authority, certificate, key = certify_loopback(Path(folder))
         with launch("remote", tidegate("--tlsCert", certificate, "--tlsKey", key, stateful=True)) as remote:
             flags = ["--streamableHttp", f"https://{HOST}:{remote.port}/mcp", "--caFile", authority]
             with stdio_session([str(paths.TIDEGATE), *flags, "--logLevel", "none"]) as client:

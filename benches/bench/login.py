@@ -1,22 +1,29 @@
-"""What a bridge costs once it has logged in with OAuth."""
+"""What OAuth costs: a bridge that has logged in, and a call that bears a JWT."""
 
 import shlex
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench.footprint import CALLS, SETTLE_SECONDS, _certify
-from bench.run import Run
+from bench.calls import CPU, load_rows, load_table
+from bench.footprint import CALLS, SETTLE_SECONDS
+from bench.run import Run, ratio
 from harness import markdown, paths, procfs
-from harness.contenders import PORT, TIDEGATE
+from harness.certificates import certify_loopback
+from harness.client import Client
+from harness.contenders import PORT, TIDEGATE, tidegate
 from harness.errors import GatewayError
 from harness.gateway import HOST, launch
+from harness.load import CONNECTIONS, Load, session_request
 from harness.stdio import stdio_session
 from harness.units import MIB
 
 MCP_REMOTE = "mcp-remote 0.15.1"
 SERVER = paths.BENCHES / "peers/protected-server.mjs"
+ISSUER = paths.BENCHES / "peers/issuer.mjs"
+AUDIENCE = "https://gateway.test"
 
 
 def _resident(command: Sequence[str], port: int) -> float:
@@ -44,9 +51,7 @@ def login(run: Run) -> None:
     markdown.table("A bridge that is logged in", method, "", "The process that logged in", "The next one")
     results: dict[str, tuple[float, float]] = {}
     with TemporaryDirectory(dir=paths.OUTPUT) as folder:
-        authority, authority_key = _certify(Path(folder), "authority")
-        extensions = ["-addext", f"subjectAltName=IP:{HOST}", "-addext", "basicConstraints=CA:FALSE"]
-        identity = _certify(Path(folder), "remote", "-CA", authority, "-CAkey", authority_key, *extensions)
+        authority, *identity = certify_loopback(Path(folder))
         bridges = {
             TIDEGATE.name: [str(paths.TIDEGATE), "--caFile", authority, "--streamableHttp"],
             MCP_REMOTE: ["node", str(paths.NODE_MODULES / "mcp-remote/dist/proxy.js")],
@@ -60,3 +65,22 @@ def login(run: Run) -> None:
                     markdown.row(name, *results[name])
     own = max(results[TIDEGATE.name]) if TIDEGATE.name in results else None
     run.target("Resident as a logged-in bridge with TLS open", own, "below", 3, " MiB")
+
+
+def jwt(run: Run) -> None:
+    with ExitStack() as stack:
+        issuer = stack.enter_context(launch("issuer", ["node", str(ISSUER), PORT, AUDIENCE]))
+        with closing(Client(issuer.port)) as client:
+            token = client.get("/token").decode()
+        protection = ["--oauthIssuer", f"http://{HOST}:{issuer.port}", "--baseUrl", AUDIENCE]
+        loads = {}
+        for name, flags, headers in [("No token", [], {}), ("A JWT", protection, {"Authorization": f"Bearer {token}"})]:
+            gateway = stack.enter_context(launch(name, tidegate(*flags, stateful=True)))
+            with closing(Client(gateway.port)) as client:
+                loads[name] = Load(gateway, [session_request(client.open_session(headers), headers=headers)])
+        method = f"{CONNECTIONS} connections in one session. The JWT has {len(token)} bytes, and is signed with RS256."
+        load_table("Calls that bear a JWT", method)
+        results = load_rows(run, loads)
+    run.target(
+        "CPU a call with a JWT, to that with no token", ratio(results, "A JWT", "No token", CPU), "at most", 1.15, "×"
+    )

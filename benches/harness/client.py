@@ -55,8 +55,8 @@ class Client:
     def close(self) -> None:
         self.connection.close()
 
-    def open_session(self) -> str:
-        self.headers = dict(HEADERS)
+    def open_session(self, headers: dict[str, str] | None = None) -> str:
+        self.headers = HEADERS | (headers or {})
         call_id = new_id()
         response = self.post(mcp.encode(mcp.initialize(call_id)))
         mcp.result_of(response.read(), call_id)

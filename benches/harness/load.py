@@ -35,8 +35,8 @@ def _request(headers: dict[str, str], meta: mcp.Json | None = None, tool: str = 
     return head(HEADERS | headers, len(body)) + body
 
 
-def session_request(session: str, tool: str = "echo") -> bytes:
-    return _request({"Mcp-Session-Id": session}, tool=tool)
+def session_request(session: str, tool: str = "echo", headers: dict[str, str] | None = None) -> bytes:
+    return _request({"Mcp-Session-Id": session, **(headers or {})}, tool=tool)
 
 
 STATELESS_REQUEST = _request({})

@@ -1,5 +1,7 @@
 //! Seeded property tests of every parser: valid samples with known frames, and then mutations of them.
 
+#[cfg(feature = "oauth")]
+mod callers;
 mod checks;
 
 use crate::config::cli::Settings;
@@ -79,6 +81,18 @@ fn gzip() {
     let deflated = miniz_oxide::deflate::compress_to_vec(text.as_bytes(), 6);
     let member = [&b"\x1F\x8B\x08\x1E\0\0\0\0\0\x03\x01\0xname\0note\0cc"[..], &deflated, &[0; 8]].concat();
     check(checks::gzip, &member.repeat(2), &[&text.repeat(2)]);
+}
+
+#[cfg(feature = "oauth")]
+#[test]
+fn tokens_logins_and_callers_files() {
+    let check = |is_accepted: fn(&[u8]) -> bool, sample: &[u8]| {
+        assert!(is_accepted(sample));
+        assert!(mutations(sample).take(300).filter(|bytes| !is_accepted(bytes)).count() > 100);
+    };
+    check(callers::jwt, include_bytes!("../../tests/fuzz/seeds/jwt"));
+    check(callers::login, include_bytes!("../../tests/fuzz/seeds/login"));
+    check(|bytes| callers::callers_file(bytes) > 0, include_bytes!("../../tests/fuzz/seeds/callers"));
 }
 
 fn random_json(random: &mut Rng, depth: u8) -> String {

@@ -8,7 +8,7 @@ import { launchChromium } from './support/chromium.mjs';
 import { callText, connect, overBridge } from './support/clients.mjs';
 import { tidegate } from './support/paths.mjs';
 import { runToEnd, shellCommand, start } from './support/process.mjs';
-import { startProtectedServer } from './support/provider.mjs';
+import { signIn, startProtectedServer } from './support/provider.mjs';
 import { eventually, test, times } from './support/test.mjs';
 
 const CALLBACK = /^http:\/\/127\.0\.0\.1:\d+\/callback\?/;
@@ -45,13 +45,6 @@ async function createUser(scope, options) {
       await page.getByText('You can close this tab').waitFor();
     },
   };
-}
-
-async function signIn(page, name) {
-  await page.fill('[name=login]', name);
-  await page.fill('[name=password]', 'any');
-  await page.getByRole('button', { name: 'Sign-in' }).click();
-  await page.getByRole('button', { name: 'Continue' }).click();
 }
 
 const whoami = (client) => callText(client, 'whoami');

@@ -2,11 +2,16 @@
 #![no_main]
 #![allow(dead_code, unused_imports, unused_macros)]
 
-#[path = "../../../src/fetch"]
-mod fetch {
-    pub mod cookies;
-    pub mod response;
-}
+#[path = "../../../src/config/mod.rs"]
+mod config;
+#[path = "../../../src/fetch/mod.rs"]
+mod fetch;
+#[path = "../../../src/oauth/mod.rs"]
+mod oauth;
+#[path = "../../../src/sys/mod.rs"]
+mod sys;
+#[path = "../../../src/properties/callers.rs"]
+mod callers;
 #[path = "../../../src/base/mod.rs"]
 mod base;
 #[path = "../../../src/properties/checks.rs"]
@@ -33,5 +38,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| match PARSER.as_str() {
     "response" => drop(checks::response(bytes)),
     "gzip" => drop(checks::gzip(bytes)),
     "message" => checks::message(bytes),
+    "jwt" => _ = callers::jwt(bytes),
+    "login" => _ = callers::login(bytes),
+    "callers" => _ = callers::callers_file(bytes),
     other => panic!("there is no parser named {other}"),
 });

@@ -12,7 +12,7 @@ import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/
 import Provider from 'oidc-provider';
 import { urlOf } from './clients.mjs';
 
-async function listen(scope) {
+export async function listen(scope) {
   const server = createServer();
   const up = (port) => once(server.listen(port, '127.0.0.1'), 'listening');
   const down = () => server.close().closeAllConnections();
@@ -51,6 +51,28 @@ function serveResource(url, provider, oauthMetadata) {
   app.get('/sse', (_, response) => createMcpServer().connect((stream = new SSEServerTransport('/message', response))));
   app.post('/message', (request, response) => stream.handlePostMessage(request, response, request.body));
   return app;
+}
+
+/** Its access tokens are JWTs, for whichever resource a client names. */
+export async function startJwtProvider(scope) {
+  const { server, origin } = await listen(scope);
+  const provider = new Provider(origin, {
+    scopes: ['openid', 'offline_access', 'tools'],
+    features: {
+      registration: { enabled: true },
+      resourceIndicators: { getResourceServerInfo: () => ({ scope: 'tools', accessTokenFormat: 'jwt' }) },
+    },
+  });
+  server.on('request', provider.callback());
+  return origin;
+}
+
+/** Fills in oidc-provider's pages. */
+export async function signIn(page, name) {
+  await page.fill('[name=login]', name);
+  await page.fill('[name=password]', 'any');
+  await page.getByRole('button', { name: 'Sign-in' }).click();
+  await page.getByRole('button', { name: 'Continue' }).click();
 }
 
 /** The provider rotates refresh tokens, and revokes the grant if one is used twice. */
