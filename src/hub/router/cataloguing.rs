@@ -5,7 +5,7 @@ use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::config::fingerprint::Fingerprint;
 use crate::config::model::Config;
-use crate::hub::catalog::{Due, Known};
+use crate::hub::catalog::{Due, Known, Origin};
 use crate::hub::facts::Role;
 use crate::hub::ports::{Action, OfferId};
 use crate::hub::servers::Servers;
@@ -50,7 +50,10 @@ impl Hub {
 
     pub(super) fn handle_offer_timeout(&mut self, id: OfferId) -> Checked {
         let config = self.servers.get(self.catalog.get(id)?.key().server)?.config().clone();
-        let has_audience = self.has_merged_audience() && !self.is_draining;
+        // A child with a caller's variables counts against that caller, who is known only while a call waits.
+        let may_have_quota = self.config.access.has_callers_file()
+            && matches!(self.catalog.get(id)?.key().origin, Origin::Fresh { variables: Some(_), .. });
+        let has_audience = self.has_merged_audience() && !self.is_draining && !may_have_quota;
         match self.catalog.handle_timeout(&mut self.cx, id, has_audience)? {
             Due::Nothing => Ok(()),
             Due::Retry(hello) => match self.survey(id, hello, ListKind::Tools, false) {
