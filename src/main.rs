@@ -106,6 +106,9 @@ fn serve(config: Rc<Config>, parent: u32) -> Result<u8, String> {
     if config.exit_with_parent {
         os.exit_with(parent);
     }
+    for line in if config.check { os.launcher.describe(&config) } else { Vec::new() } {
+        Sink::Stdout.push(format!("{}\n", line.replace(char::is_control, " ")).as_bytes());
+    }
     let file_limit = os.file_limit();
     let mut reactor = Reactor::new(os, config.clone(), file_limit, Box::new(random_secret))?;
     config::stop_waiting_for_files();

@@ -3,10 +3,12 @@
 use super::access::Access;
 use super::cli::Settings;
 use super::command::{self, Inheritance, Launch};
+use super::confinement::Request;
 use super::file::Servers;
 use super::model::{CatalogConfig, Config, Http, Limits, Output, Policy, ServerConfig, Source, SpareCount};
 use super::oauth::{self, OAuthConfig};
 use super::remote::{self, RemoteConfig, Transport};
+use super::sandbox::Sandbox;
 use super::{cgroup, file, protections, units};
 use crate::base::logging::Format;
 use crate::limits;
@@ -44,6 +46,12 @@ impl Config {
         let login_command = oauth::login_command(&settings, &mut servers)?;
         let Servers { served: servers, unserved, text } = servers;
         oauth::check_unused_flags(&settings, &servers, &mut warnings)?;
+        for server in &servers {
+            if let Source::Command(launch) = &server.source {
+                let own = launch.confinement.sandbox.iter().flat_map(Sandbox::warnings);
+                warnings.extend(own.map(|warning| format!("server \"{}\": {warning}", server.name)));
+            }
+        }
         let is_bridge = !is_from_file && servers.iter().all(ServerConfig::is_remote);
         let output = output(&settings, is_from_file, is_bridge)?;
         if !is_bridge && settings.text("oauth2Bearer").is_some_and(|token| !token.is_empty()) {
@@ -108,8 +116,13 @@ fn servers(
         settings.argv.iter().try_for_each(|word| protections::check_ignored_word(word))?;
         warnings.push(format!("Ignoring the words after --, since --{} names the server", given[0].0));
     }
-    let inheritance = Inheritance::new(&settings.environment, access, warnings);
-    let launch = |words: command::Words| Launch::new(words, &inheritance.environment, None).map(Source::Command);
+    let mut inheritance = Inheritance::new(&settings.environment, access, warnings);
+    inheritance.confinement = Request::from_flags(settings)?;
+    let launch = |words: command::Words| {
+        let request = &inheritance.confinement;
+        let launch = Launch::new(words, &request.inherited(&inheritance.environment), None)?;
+        request.confine("default", launch, settings).map(Source::Command)
+    };
     let source = match given[..] {
         [] if !settings.argv.is_empty() => launch(settings.argv.clone().into())?,
         [] => return Err("name a server with --stdio, --streamableHttp, --sse, --config or --demo; see --help".into()),

@@ -1,11 +1,15 @@
 //! The container's memory limit.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-/// The tightest limit on this process's cgroup or an ancestor, in v2 or v1, as seen under `root`.
-/// A container often sees its own cgroup at the top, whatever path /proc gives, so the top counts too.
 pub fn memory_limit(root: &Path) -> Option<u64> {
+    tightest(root).map(|(limit, _)| limit)
+}
+
+/// The tightest limit on this process's cgroup or an ancestor, in v2 or v1, as seen under `root`, and its folder.
+/// A container often sees its own cgroup at the top, whatever path /proc gives, so the top counts too.
+pub fn tightest(root: &Path) -> Option<(u64, PathBuf)> {
     let memberships = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or("0::/\n0:memory:/".into());
     let limits = memberships.lines().filter_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
@@ -16,8 +20,10 @@ pub fn memory_limit(root: &Path) -> Option<u64> {
             }
             _ => return None,
         };
-        let read =
-            |group: &Path| fs::read_to_string(root.join(mount).join(group).join(file)).ok()?.trim().parse::<u64>().ok();
+        let read = |group: &Path| {
+            let folder = root.join(mount).join(group);
+            Some((fs::read_to_string(folder.join(file)).ok()?.trim().parse::<u64>().ok()?, folder))
+        };
         Path::new(path.trim_start_matches('/')).ancestors().filter_map(read).min()
     });
     limits.min()

@@ -2,8 +2,11 @@
 
 use super::access::Access;
 use super::cli::{Environment, VARIABLE_PREFIX};
-use std::ffi::{CString, OsStr};
+use super::confinement::{Confinement, Request};
+use std::ffi::{CStr, CString, OsStr};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 pub const SHELL: &str = "/bin/sh";
@@ -28,17 +31,20 @@ pub struct Launch {
     /// Every `NAME=value` that the child gets.
     pub environment: Vec<CString>,
     pub directory: Option<CString>,
+    pub confinement: Box<Confinement>,
 }
 
 /// What children get of the gateway's environment: all but its own variables, and any that holds one of its tokens.
 pub struct Inheritance<'a> {
     pub environment: Environment,
+    /// What the flags ask for.
+    pub confinement: Request,
     access: &'a Access,
 }
 
 impl<'a> Inheritance<'a> {
     pub fn new(own: &Environment, access: &'a Access, warnings: &mut Vec<String>) -> Self {
-        let mut inheritance = Self { environment: Environment::new(), access };
+        let mut inheritance = Self { environment: Environment::new(), confinement: Request::default(), access };
         for (name, value) in own {
             let text = name.to_string_lossy();
             if !text.starts_with(VARIABLE_PREFIX) && inheritance.admits(&text, value.to_str(), warnings) {
@@ -100,6 +106,25 @@ pub fn split(line: &str) -> Words {
     Words { argv: argv.to_vec(), variables }
 }
 
+/// Searches the child's own `PATH`, as a shell would.
+pub fn find_program(program: &CStr, environment: &[&CStr]) -> io::Result<CString> {
+    if program.to_bytes().contains(&b'/') {
+        return Ok(program.to_owned());
+    }
+    let path = environment
+        .iter()
+        .find_map(|entry| entry.to_bytes().strip_prefix(b"PATH="))
+        .unwrap_or(b"/usr/local/bin:/usr/bin:/bin");
+    let mut candidates =
+        std::env::split_paths(OsStr::from_bytes(path)).map(|folder| folder.join(OsStr::from_bytes(program.to_bytes())));
+    let found =
+        candidates.find(|file| file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0));
+    let found = found.ok_or_else(|| {
+        io::Error::new(io::ErrorKind::NotFound, format!("{} was not found in PATH", program.to_string_lossy()))
+    })?;
+    Ok(CString::new(found.as_os_str().as_bytes())?)
+}
+
 impl Launch {
     pub fn new(words: Words, inherited: &Environment, directory: Option<&Path>) -> Result<Self, String> {
         if words.argv.first().is_none_or(String::is_empty) {
@@ -119,6 +144,7 @@ impl Launch {
             argv: words.argv.into_iter().map(|word| terminated(word.into())).collect::<Result<_, _>>()?,
             environment: entries.map(terminated).collect::<Result<_, _>>()?,
             directory: directory.map(|path| terminated(path.as_os_str().as_bytes().into())).transpose()?,
+            confinement: Box::default(),
         })
     }
 

@@ -3,20 +3,15 @@
 use super::command::Inheritance;
 use super::dialect::{self, Dialect};
 use super::entry::Entry;
-use super::model::{Policy, ServerConfig, Unserved};
+use super::model::{Policy, ServerConfig, Source, Unserved};
 use super::problem::{Problem, Scope};
 use super::variables::Variables;
 use super::{cli::Settings, read_text, syntax};
+use crate::sys::landlock::Access;
 use std::path::Path;
 
-const UNSUPPORTED_PROTECTIONS: [&str; 6] = [
-    "/mcpProxy/options/authTokens",
-    "/mcpProxy/options/toolFilter",
-    "/mcp/allowed",
-    "/mcp/excluded",
-    "/excludeTools",
-    "/sandbox",
-];
+const UNSUPPORTED_PROTECTIONS: [&str; 5] =
+    ["/mcpProxy/options/authTokens", "/mcpProxy/options/toolFilter", "/mcp/allowed", "/mcp/excluded", "/excludeTools"];
 const OPENCODE_PROTECTIONS: [&str; 2] = ["/tools", "/permission"];
 
 #[derive(Default)]
@@ -61,8 +56,9 @@ fn read(
     }
 
     let mut servers = Servers { text, ..Servers::default() };
+    let mut env_files = Vec::new();
     for (name, value) in entries {
-        let mut entry = Entry::new(name, value, &variables, inheritance);
+        let mut entry = Entry::new(name, value, &variables, inheritance, &root["sandbox"]);
         match entry.read(policy) {
             Ok(server) => servers.served.extend(server),
             Err(Problem { scope: Scope::Entry, text }) => {
@@ -71,6 +67,13 @@ fn read(
             Err(Problem { scope: Scope::File, text }) => return Err(format!("server \"{name}\": {text}")),
         }
         warnings.extend(entry.warnings.iter().map(|warning| format!("server \"{name}\": {warning}")));
+        env_files.extend(entry.env_file.map(|path| (path, Access::None)));
+    }
+    // They hold the secrets of other servers.
+    for server in &mut servers.served {
+        if let Source::Command(launch) = &mut server.source {
+            launch.confinement.sandbox.iter_mut().for_each(|sandbox| sandbox.ceilings.extend_from_slice(&env_files));
+        }
     }
     if servers.served.is_empty() {
         if !servers.unserved.is_empty() {

@@ -93,6 +93,19 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
         ],
     ),
     (
+        "Confining children",
+        &[
+            one("childMemory", "SIZE", "Kill a child that holds more, together with its descendants"),
+            one("childProcesses", "N", "Kill a child that has more processes, itself included"),
+            one("childUser", "USER", "Run children as this user, if the gateway is root"),
+            switch("sandbox", "Keep children to the system's files, their program and a temporary folder"),
+            many("allowRead", "PATH", "Let sandboxed children read and run this too"),
+            many("allowWrite", "PATH", "Let sandboxed children write this too"),
+            many("allowNet", "PORT", "Let sandboxed children connect only to these TCP ports, or none [any]"),
+            many("passEnv", "NAME", "Give sandboxed children this variable too"),
+        ],
+    ),
+    (
         "Lists",
         &[
             one(

@@ -9,3 +9,24 @@ pub const TERM_DELAY: Duration = Duration::from_millis(500);
 pub const OVERSIZED_LINE: Duration = Duration::from_secs(3);
 pub const CHILD_PROBE: Duration = Duration::from_secs(1);
 pub const STABLE_CHILD: Duration = Duration::from_secs(10);
+
+// The watchdog. docs/confinement.md says what these let it miss.
+/// A tree is sampled again before it could reach its limit at this many bytes a second.
+pub const FASTEST_GROWTH: u64 = 1 << 30;
+/// The same for a tree that forks, in processes a second.
+pub const FASTEST_FORKING: u64 = 500;
+pub const SHORTEST_WATCH: Duration = Duration::from_millis(10);
+pub const LONGEST_WATCH: Duration = Duration::from_secs(1);
+/// A census is costed in entries of /proc, and a file that it reads counts as this many.
+pub const CENSUS_READ_COST: u32 = 12;
+pub const CENSUS_SLICE: u32 = 512;
+pub const SLICE_PAUSE: Duration = Duration::from_millis(1);
+/// The rest after a census, for each unit of its cost, while no tree is heading for its limit.
+pub const REST_FOR_COST: Duration = Duration::from_micros(300);
+/// The part of a container's limit that is kept free, and the most that this comes to.
+pub const RESERVE_DIVISOR: u64 = 10;
+pub const LARGEST_RESERVE: u64 = 256 << 20;
+/// How long the memory of a killed tree may take to come back.
+pub const RELIEF: Duration = Duration::from_millis(200);
+/// A cgroup counts threads, and allows this many for each of `--childProcesses`.
+pub const THREADS_A_PROCESS: usize = 64;

@@ -2,6 +2,7 @@
 
 use super::duplex::Duplex;
 use super::os::{Handle, Os};
+use super::watchdog::Tree;
 use super::{Alarm, BackKind, ChildId, Peer, Reactor};
 use crate::back::child::{self, Stage, Stderr, Stdout};
 use crate::base::Time;
@@ -9,17 +10,29 @@ use crate::base::arena::Key;
 use crate::base::budget::Pool;
 use crate::base::bug::Bug;
 use crate::base::timers::Timer;
+use crate::config::confinement::{Bounds, Mebibytes};
 use crate::config::model::{ServerConfig, Source};
 use crate::hub::ports::{Command, Flow, LinkId, Variables};
 use crate::limits;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::rc::Rc;
+
+/// Whether a child has got as far as running its program.
+enum Start {
+    Pending,
+    Done,
+    Failed(io::Error),
+}
 
 pub(super) struct Child {
     pub link: LinkId,
     server: Rc<ServerConfig>,
     pub pid: i32,
     started_ticks: u64,
+    start: Start,
+    /// Whether the hub has written to it.
+    is_addressed: bool,
+    pub tree: Tree,
     pub duplex: Duplex,
     stdout: Stdout,
     stderr: Stderr,
@@ -64,11 +77,16 @@ impl<O: Os> Reactor<O> {
         match self.os.spawn(launch, variables.as_ref().map_or(&[], |own| &own.entries), subreaper, id.index()) {
             Ok(spawned) => {
                 log::debug!("Started server {} as process {}: {:?}", server.name, spawned.pid, launch.argv);
+                let bounds = launch.confinement.bounds;
+                let sampled = Bounds { memory: bounds.memory.filter(|_| !spawned.kernel_bounds_memory), ..bounds };
                 self.children.insert(Child {
                     link,
                     server: server.clone(),
                     pid: spawned.pid,
                     started_ticks,
+                    start: Start::Pending,
+                    is_addressed: false,
+                    tree: Tree::new(sampled),
                     duplex: Duplex::new(&self.budget, Pool::Reply, Some(spawned.stdout), Some(spawned.stdin)),
                     stdout: Stdout::default(),
                     stderr: Stderr::new(&self.budget),
@@ -81,21 +99,37 @@ impl<O: Os> Reactor<O> {
                     timer: Timer::default(),
                 });
                 self.add_back(link, BackKind::Child(id));
+                self.begin_watching(id);
             }
-            Err(error)
-                if matches!(
-                    error.raw_os_error(),
-                    Some(libc::EMFILE | libc::ENFILE | libc::EAGAIN | libc::ENOMEM | libc::ENOSPC)
-                ) =>
-            {
-                log::warn!("Server {} cannot be started for now: {error}", server.name);
-                // A child takes eight descriptors while it starts.
-                for _ in 0..if error.raw_os_error() == Some(libc::EMFILE) { 8 } else { 0 } {
-                    self.evict_idle_conn();
-                }
-                self.hub.handle_start_deferred(link);
+            Err(error) => self.fail_start(link, server, &error, true),
+        }
+    }
+
+    fn fail_start(&mut self, link: LinkId, server: &ServerConfig, error: &io::Error, may_retry: bool) {
+        let shortages = [libc::EMFILE, libc::ENFILE, libc::EAGAIN, libc::ENOMEM, libc::ENOSPC];
+        if !may_retry || !error.raw_os_error().is_some_and(|errno| shortages.contains(&errno)) {
+            return self.hub.handle_down(link, &child::failure_to_start(error));
+        }
+        log::warn!("Server {} cannot be started for now: {error}", server.name);
+        // A child takes ten descriptors while it starts.
+        for _ in 0..if error.raw_os_error() == Some(libc::EMFILE) { 10 } else { 0 } {
+            self.evict_idle_conn();
+        }
+        self.hub.handle_start_deferred(link);
+    }
+
+    /// A child that has failed exits by itself, and the hub is told then.
+    fn follow_start(&mut self, id: ChildId) {
+        let Some(child) = self.children.get_mut(id).filter(|it| matches!(it.start, Start::Pending)) else { return };
+        let Source::Command(launch) = &child.server.source else { return };
+        match self.os.finish_start(child.pid, launch) {
+            None => {}
+            Some(Err(error)) => child.start = Start::Failed(error),
+            Some(Ok(())) => {
+                child.start = Start::Done;
+                self.hub.handle_started(child.link);
+                self.obey();
             }
-            Err(error) => self.hub.handle_down(link, &child::failure_to_start(&error)),
         }
     }
 
@@ -103,10 +137,13 @@ impl<O: Os> Reactor<O> {
         let Some(child) = self.children.get_mut(id) else { return };
         match command {
             Command::Send(message, _) if child.duplex.output.is_some() => {
+                child.is_addressed = true;
                 child.duplex.outbox.push_message(&message);
                 child.duplex.outbox.push("\n");
                 self.mark_dirty(Peer::Child(id));
             }
+            // Until its exec, it would show the gateway's memory.
+            Command::Measure if !matches!(child.start, Start::Done) => self.hub.handle_measured(child.link, 0),
             Command::Measure => self.hub.handle_measured(child.link, self.os.tree_resident_bytes(child.pid)),
             Command::Stop => {
                 // A cancellation may be waiting to go out.
@@ -163,6 +200,7 @@ impl<O: Os> Reactor<O> {
     }
 
     pub(super) fn serve_child(&mut self, id: ChildId, scratch: &mut [u8]) {
+        self.follow_start(id);
         let has_more_stderr = self.read_stderr(id, scratch) > 0;
         let has_more_stdout = (0..limits::READS_A_TURN).all(|_| self.read_stdout(id, scratch, true) > 0);
         if has_more_stderr || has_more_stdout {
@@ -255,19 +293,40 @@ impl<O: Os> Reactor<O> {
     /// Exit, not the end of its output, is what ends a child: a descendant may hold the pipes open.
     /// It is still unreaped here, so its pid and its group's cannot have gone to anyone else.
     pub(super) fn handle_child_exit(&mut self, id: ChildId) {
+        self.follow_start(id);
         self.drain_pipes(id);
+        self.report_memory_kill(id);
         let Some(mut child) = self.children.remove(id) else { return };
         self.timers.clear(&mut child.timer);
         child.stderr.flush(&child.server.name);
         child.duplex.close(&mut self.os);
         [child.stderr_pipe, child.pidfd].into_iter().flatten().for_each(|handle| self.os.close(handle));
-        let kill_at = child.stage.asked_at().unwrap_or(self.hub.now) + self.hub.config.limits.kill_timeout;
+        let grace = if child.tree.is_killed { Time::ZERO } else { self.hub.config.limits.kill_timeout };
+        let kill_at = child.stage.asked_at().unwrap_or(self.hub.now) + grace;
         self.end_group(child.pid, child.started_ticks, kill_at);
         let ending = child::ending(self.os.reap(child.pid));
         self.remove_back(child.link);
         self.listener.is_paused = false;
-        self.hub.handle_down(child.link, &ending);
+        match &child.start {
+            Start::Failed(error) => {
+                self.fail_start(child.link, &child.server, error, child.stage == Stage::Running && !child.is_addressed)
+            }
+            Start::Pending | Start::Done => self.hub.handle_down(child.link, &ending),
+        }
+        self.arm_watchdog();
         self.obey();
+    }
+
+    /// Its exit status would say only that it was killed.
+    fn report_memory_kill(&mut self, id: ChildId) {
+        if let Some(child) = self.children.get(id)
+            && let Source::Command(launch) = &child.server.source
+            && let Some(most) = launch.confinement.bounds.memory
+            && self.os.was_killed_for_memory(child.pid)
+        {
+            self.hub.fail_link(child.link, &format!("it needed more than {}, which is --childMemory", Mebibytes(most)));
+            self.obey();
+        }
     }
 
     /// Reads what the pipes hold now, and no more.

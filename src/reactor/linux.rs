@@ -1,33 +1,31 @@
 //! The real system, on one mio poll.
 
+use super::launcher::{Launched, Launcher};
 use super::os::{Event, Handle, Os, PARENT_ENDED, Role, Spawned, Token};
 use crate::base::Time;
 use crate::base::logging::Sink;
-use crate::config::command::{Launch, SHELL};
+use crate::config::command::Launch;
 use crate::config::model::Config;
+use crate::sys::census::Count;
+use crate::sys::container::{Container, Room};
 use crate::sys::procfs::{self, Ancestry};
 use crate::sys::signals::Signals;
 use crate::sys::stdio::Inherited;
-use crate::sys::tether::Tether;
 use crate::sys::{lookup, process, secrecy, signals, socket, spawn};
 use mio::net::{TcpListener, TcpStream};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 use slab::Slab;
-use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, IoSlice, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::parent_id;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Instant, SystemTime};
 
-const ROLES: [Role; 9] = [
+const ROLES: [Role; 10] = [
     Role::Listener,
     Role::Processes,
     Role::Log,
@@ -35,6 +33,7 @@ const ROLES: [Role; 9] = [
     Role::Conn,
     Role::Child,
     Role::ChildStderr,
+    Role::ChildStart,
     Role::Upstream,
     Role::Login,
 ];
@@ -68,14 +67,11 @@ pub struct Linux {
     listener: Option<TcpListener>,
     endpoints: Slab<Endpoint>,
     log_sinks: Vec<(Sink, Inherited)>,
-    file_limit: libc::rlimit,
+    pub launcher: Launcher,
     has_procfs: bool,
     ignores_hangup: bool,
     /// The process that the gateway exits with.
     parent: Option<u32>,
-    oom_score: Option<File>,
-    /// By the pid of each child.
-    tethers: BTreeMap<i32, Tether>,
 }
 
 impl Linux {
@@ -90,12 +86,10 @@ impl Linux {
             listener: None,
             endpoints: Slab::new(),
             log_sinks: Vec::new(),
-            file_limit: process::raise_file_limit(),
+            launcher: Launcher::new(config),
             has_procfs: procfs::is_usable(),
             ignores_hangup,
             parent: None,
-            oom_score: spawn::open_oom_score().ok(),
-            tethers: BTreeMap::new(),
         };
         secrecy::set_dumpable(config.debuggable);
         process::become_subreaper();
@@ -121,7 +115,7 @@ impl Linux {
     }
 
     pub fn file_limit(&self) -> usize {
-        usize::try_from(self.file_limit.rlim_max).unwrap_or(usize::MAX)
+        usize::try_from(self.launcher.file_limit.rlim_max).unwrap_or(usize::MAX)
     }
 
     /// Without a `host` it takes every address of both families, or of IPv4 where there is no IPv6.
@@ -180,61 +174,26 @@ impl Linux {
         self.endpoints.get_mut(handle.0 as usize).ok_or(io::ErrorKind::NotConnected.into())
     }
 
-    fn watch_child(&mut self, child: spawn::Spawned, slot: usize) -> io::Result<Spawned> {
-        self.register(child.stdin.as_raw_fd(), Token(Role::Child, slot), Interest::WRITABLE)?;
-        self.register(child.stdout.as_raw_fd(), Token(Role::Child, slot), Interest::READABLE)?;
-        self.register(child.stderr.as_raw_fd(), Token(Role::ChildStderr, slot), Interest::READABLE)?;
-        let [stdin, stdout, stderr] = [child.stdin, child.stdout, child.stderr]
-            .map(|pipe| Handle(self.endpoints.insert(Endpoint::Pipe(pipe)) as u32));
+    fn watch_child(&mut self, child: Launched, slot: usize) -> io::Result<Spawned> {
+        let [stdin, stdout, stderr] = child.streams.each_ref().map(File::as_raw_fd);
+        self.register(stdin, Token(Role::Child, slot), Interest::WRITABLE)?;
+        self.register(stdout, Token(Role::Child, slot), Interest::READABLE)?;
+        self.register(stderr, Token(Role::ChildStderr, slot), Interest::READABLE)?;
+        self.register(child.start_fd, Token(Role::ChildStart, slot), Interest::READABLE)?;
+        let [stdin, stdout, stderr] =
+            child.streams.map(|pipe| Handle(self.endpoints.insert(Endpoint::Pipe(pipe)) as u32));
         // Without one, SIGCHLD leads to the same place.
         let pidfd = spawn::open_pidfd(child.pid)
             .and_then(|file| self.add(Endpoint::Pipe(file), Token(Role::Processes, 0), Interest::READABLE));
-        Ok(Spawned { pid: child.pid, stdin, stdout, stderr, pidfd: pidfd.ok() })
+        Ok(Spawned {
+            pid: child.pid,
+            stdin,
+            stdout,
+            stderr,
+            pidfd: pidfd.ok(),
+            kernel_bounds_memory: child.kernel_bounds_memory,
+        })
     }
-}
-
-fn variable_name(entry: &CStr) -> &[u8] {
-    entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
-}
-
-/// Searches the child's own `PATH`, as a shell would.
-fn find_program(program: &CStr, environment: &[&CStr]) -> io::Result<CString> {
-    if program.to_bytes().contains(&b'/') {
-        return Ok(program.to_owned());
-    }
-    let path = environment
-        .iter()
-        .find_map(|entry| entry.to_bytes().strip_prefix(b"PATH="))
-        .unwrap_or(b"/usr/local/bin:/usr/bin:/bin");
-    let mut candidates =
-        std::env::split_paths(OsStr::from_bytes(path)).map(|folder| folder.join(OsStr::from_bytes(program.to_bytes())));
-    let found =
-        candidates.find(|file| file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0));
-    let found = found.ok_or_else(|| {
-        io::Error::new(io::ErrorKind::NotFound, format!("{} was not found in PATH", program.to_string_lossy()))
-    })?;
-    Ok(CString::new(found.as_os_str().as_bytes())?)
-}
-
-/// Names what was missing, which the system's error does not.
-fn explain(error: io::Error, launch: &Launch) -> io::Error {
-    let directory = launch
-        .directory
-        .as_ref()
-        .map(|path| Path::new(OsStr::from_bytes(path.to_bytes())))
-        .filter(|path| !path.is_dir());
-    let cause = match (error.raw_os_error(), directory) {
-        (Some(libc::ENOENT | libc::ENOTDIR), Some(directory)) => {
-            format!("its cwd {} is not a directory", directory.display())
-        }
-        (Some(libc::ENOENT), None) if launch.program() == SHELL => {
-            format!("the command needs a shell, and {SHELL} was not found")
-        }
-        (Some(libc::ENOENT), None) => format!("{}, or its interpreter, was not found", launch.program()),
-        (Some(libc::EACCES), _) => format!("{}: permission denied", launch.program()),
-        _ => return error,
-    };
-    io::Error::new(error.kind(), cause)
 }
 
 impl Os for Linux {
@@ -330,34 +289,15 @@ impl Os for Linux {
     }
 
     fn spawn(&mut self, launch: &Launch, variables: &[CString], subreaper: bool, slot: usize) -> io::Result<Spawned> {
-        let is_overridden =
-            |entry: &CString| variables.iter().any(|variable| variable_name(variable) == variable_name(entry));
-        let entries = launch.environment.iter().filter(|entry| !is_overridden(entry)).chain(variables);
-        let environment: Vec<&CStr> = entries.map(CString::as_c_str).collect();
-        let path = find_program(&launch.argv[0], &environment)?;
-        let directory = launch.directory.as_deref();
-        let plan = spawn::Plan {
-            path: &path,
-            arguments: &launch.argv,
-            environment: &environment,
-            directory,
-            subreaper,
-            file_limit: self.file_limit,
-            oom_score: self.oom_score.as_ref(),
-        };
-        let tether = Tether::new()?;
-        let child = spawn::spawn(&plan).or_else(|error| match error.raw_os_error() {
-            // A script with no #! line, which a shell would run itself.
-            Some(libc::ENOEXEC) => {
-                let arguments = [&[CString::new(SHELL)?, path.clone()], &launch.argv[1..]].concat();
-                spawn::spawn(&spawn::Plan { path: &arguments[0], arguments: &arguments, ..plan })
-            }
-            _ => Err(explain(error, launch)),
-        })?;
+        let child = self.launcher.launch(launch, variables, subreaper)?;
         let pid = child.pid;
-        tether.attach(pid);
-        self.tethers.insert(pid, tether);
-        self.watch_child(child, slot).inspect_err(|_| process::kill(-pid, libc::SIGKILL))
+        self.watch_child(child, slot).inspect_err(|_| self.launcher.kill_tree(pid))
+    }
+
+    fn finish_start(&mut self, pid: i32, launch: &Launch) -> Option<io::Result<()>> {
+        let (start, outcome) = self.launcher.finish_start(pid, launch)?;
+        self.poll.registry().deregister(&mut SourceFd(&start.pipe.as_raw_fd())).ok();
+        Some(outcome)
     }
 
     fn start_lookup(&mut self, host: &str) -> io::Result<(i32, Handle)> {
@@ -384,22 +324,7 @@ impl Os for Linux {
 
     #[cfg(feature = "oauth")]
     fn start_detached(&mut self, launch: &Launch) -> io::Result<()> {
-        let environment: Vec<&CStr> = launch.environment.iter().map(CString::as_c_str).collect();
-        // A child dies with the gateway, but what a shell leaves in the background does not.
-        let mut arguments = vec![CString::new(SHELL)?];
-        arguments.extend([c"-c", c"\"$@\" </dev/null >/dev/null 2>&1 &", c"sh"].map(CStr::to_owned));
-        arguments.push(find_program(&launch.argv[0], &environment)?);
-        arguments.extend_from_slice(&launch.argv[1..]);
-        let plan = spawn::Plan {
-            path: &arguments[0],
-            arguments: &arguments,
-            environment: &environment,
-            directory: None,
-            subreaper: false,
-            file_limit: self.file_limit,
-            oom_score: None,
-        };
-        spawn::spawn(&plan).map(drop)
+        self.launcher.start_detached(launch)
     }
 
     fn take_signal(&mut self) -> Option<i32> {
@@ -412,7 +337,7 @@ impl Os for Linux {
     }
 
     fn kill(&mut self, pid: i32, signal: i32) {
-        process::kill(pid, signal);
+        self.launcher.kill(pid, signal);
     }
 
     fn peek_exited(&mut self) -> Option<i32> {
@@ -420,13 +345,16 @@ impl Os for Linux {
     }
 
     fn reap(&mut self, pid: i32) -> ExitStatus {
-        self.tethers.remove(&pid);
-        process::reap(pid)
+        let status = process::reap(pid);
+        self.launcher.forget(pid);
+        status
     }
 
     fn own_children(&mut self) -> Option<Vec<i32>> {
         let pid = std::process::id() as i32;
-        self.has_procfs.then(|| procfs::children(pid, pid).ok()).flatten()
+        let mut children = self.has_procfs.then(|| procfs::children(pid, pid).ok())??;
+        children.retain(|child| !self.launcher.removers.contains(child));
+        Some(children)
     }
 
     fn ancestry(&mut self, pid: i32) -> Option<Ancestry> {
@@ -435,6 +363,26 @@ impl Os for Linux {
 
     fn ticks_since_boot(&self) -> u64 {
         process::ticks_since_boot()
+    }
+
+    fn count_trees(&mut self) -> Option<Count> {
+        self.launcher.count_trees()
+    }
+
+    fn kill_tree(&mut self, leader: i32) {
+        self.launcher.kill_tree(leader);
+    }
+
+    fn was_killed_for_memory(&self, leader: i32) -> bool {
+        self.launcher.cgroup(leader).is_some_and(|cgroup| cgroup.has_met_its_limit())
+    }
+
+    fn has_container(&self) -> bool {
+        self.launcher.container.is_some()
+    }
+
+    fn container_room(&self) -> Option<Room> {
+        self.launcher.container.as_ref().and_then(Container::room)
     }
 
     fn tree_resident_bytes(&mut self, pid: i32) -> u64 {

@@ -11,6 +11,7 @@ mod children;
 mod conns;
 mod dial;
 mod duplex;
+mod launcher;
 pub mod linux;
 #[cfg_attr(not(feature = "oauth"), path = "no_logins.rs")]
 mod logins;
@@ -23,6 +24,7 @@ mod strays;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 mod upstreams;
+mod watchdog;
 
 #[cfg(test)]
 mod invariants;
@@ -62,6 +64,7 @@ enum Alarm {
     Stray(i32),
     Accept,
     Pressure,
+    Watchdog,
     Shutdown,
 }
 
@@ -92,6 +95,7 @@ pub struct Reactor<O> {
     lookups: dial::Lookups,
     logins: logins::Logins,
     pressure: pressure::Pressure,
+    watchdog: watchdog::Watchdog,
     shutdown: shutdown::Shutdown,
     timers: Timers<Alarm>,
     /// When there is work even without an event.
@@ -132,6 +136,7 @@ impl<O: Os> Reactor<O> {
             lookups: dial::Lookups::default(),
             logins: logins::Logins::default(),
             pressure: pressure::Pressure::default(),
+            watchdog: watchdog::Watchdog::default(),
             shutdown: shutdown::Shutdown::default(),
             timers: Timers::default(),
             next_turn: Some(Time::ZERO),
@@ -210,13 +215,13 @@ impl<O: Os> Reactor<O> {
             Role::Processes | Role::Log | Role::Lifeline | Role::Login => return,
             Role::Conn => self.conns.at_index(slot).map(|(id, _)| Peer::Conn(id)),
             Role::Upstream => self.upstreams.at_index(slot).map(|(id, _)| Peer::Upstream(id)),
-            Role::Child | Role::ChildStderr => self.children.at_index(slot).map(|(id, child)| {
+            Role::Child | Role::ChildStderr | Role::ChildStart => self.children.at_index(slot).map(|(id, child)| {
                 child.has_stderr_input |= role == Role::ChildStderr;
                 Peer::Child(id)
             }),
         };
         let Some((peer, duplex)) = peer.and_then(|peer| Some((peer, self.duplex(peer)?))) else { return };
-        if role != Role::ChildStderr {
+        if !matches!(role, Role::ChildStderr | Role::ChildStart) {
             duplex.note(event);
         }
         if event.is_writable && duplex.has_output() {
@@ -273,6 +278,7 @@ impl<O: Os> Reactor<O> {
                 Alarm::Stray(pid) => self.kill_stray(pid),
                 Alarm::Accept => self.listener.is_paused = false,
                 Alarm::Pressure => self.relieve_pressure(),
+                Alarm::Watchdog => self.watch(),
                 Alarm::Shutdown => {}
             }
             self.obey();
@@ -332,9 +338,13 @@ impl<O: Os> Reactor<O> {
     }
 
     fn add_back(&mut self, link: LinkId, kind: BackKind) {
+        let is_remote = matches!(kind, BackKind::Remote(_));
         self.backs.resize_with(self.backs.len().max(link.index() + 1), || None);
         self.backs[link.index()] = Some(Back { link, kind, paused_by: None });
-        self.hub.handle_started(link);
+        // A child has started only once it has run its program.
+        if is_remote {
+            self.hub.handle_started(link);
+        }
     }
 
     fn remove_back(&mut self, link: LinkId) -> Option<Back> {

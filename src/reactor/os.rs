@@ -2,6 +2,8 @@
 
 use crate::base::Time;
 use crate::config::command::Launch;
+use crate::sys::census::Count;
+use crate::sys::container::Room;
 use crate::sys::procfs::Ancestry;
 use std::ffi::CString;
 use std::io::{self, IoSlice};
@@ -27,6 +29,8 @@ pub enum Role {
     Conn,
     Child,
     ChildStderr,
+    /// A new child has run its program, or has failed to.
+    ChildStart,
     Upstream,
     /// The browser or the terminal, during a login.
     Login,
@@ -50,6 +54,7 @@ pub struct Spawned {
     pub stdout: Handle,
     pub stderr: Handle,
     pub pidfd: Option<Handle>,
+    pub kernel_bounds_memory: bool,
 }
 
 pub trait Os {
@@ -71,6 +76,8 @@ pub trait Os {
 
     /// `slot` goes into the tokens of the child's pipes.
     fn spawn(&mut self, launch: &Launch, variables: &[CString], subreaper: bool, slot: usize) -> io::Result<Spawned>;
+    /// Whether a new child could run its program, once that is known. It is said only once.
+    fn finish_start(&mut self, pid: i32, launch: &Launch) -> Option<io::Result<()>>;
     /// Starts a process that writes a host's addresses to the pipe, and exits.
     fn start_lookup(&mut self, host: &str) -> io::Result<(i32, Handle)>;
     /// Listens on loopback, and returns the port too.
@@ -89,5 +96,12 @@ pub trait Os {
     fn own_children(&mut self) -> Option<Vec<i32>>;
     fn ancestry(&mut self, pid: i32) -> Option<Ancestry>;
     fn ticks_since_boot(&self) -> u64;
+    /// Does a slice of the work, and gives the count with the last.
+    fn count_trees(&mut self) -> Option<Count>;
+    fn kill_tree(&mut self, leader: i32);
+    fn was_killed_for_memory(&self, leader: i32) -> bool;
+    /// Whether the gateway is in a cgroup with a limit on memory.
+    fn has_container(&self) -> bool;
+    fn container_room(&self) -> Option<Room>;
     fn tree_resident_bytes(&mut self, pid: i32) -> u64;
 }

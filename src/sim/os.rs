@@ -4,6 +4,8 @@ use super::world::{End, Process, World};
 use crate::base::Time;
 use crate::config::command::Launch;
 use crate::reactor::os::{Event, Handle, Os, Role, Spawned, Token};
+use crate::sys::census::Count;
+use crate::sys::container::Room;
 use crate::sys::procfs::Ancestry;
 use std::cell::RefCell;
 use std::ffi::CString;
@@ -130,10 +132,23 @@ impl Os for FakeOs {
         }
         let (stdin, stdout, stderr) = (world.pipe(), world.pipe(), world.pipe());
         let pid = Process::start(&mut world, self.node, [stdin.0, stdout.1, stderr.1], variables);
+        let token = Token(Role::ChildStart, slot);
+        world.nodes[self.node].events.push(Event { token, is_readable: true, is_writable: false, has_hung_up: true });
         drop(world);
         let (stdin, stdout) =
             (self.adopt(stdin.1, Token(Role::Child, slot)), self.adopt(stdout.0, Token(Role::Child, slot)));
-        Ok(Spawned { pid, stdin, stdout, stderr: self.adopt(stderr.0, Token(Role::ChildStderr, slot)), pidfd: None })
+        Ok(Spawned {
+            pid,
+            stdin,
+            stdout,
+            stderr: self.adopt(stderr.0, Token(Role::ChildStderr, slot)),
+            pidfd: None,
+            kernel_bounds_memory: false,
+        })
+    }
+
+    fn finish_start(&mut self, _: i32, _: &Launch) -> Option<io::Result<()>> {
+        Some(Ok(()))
     }
 
     fn start_lookup(&mut self, _: &str) -> io::Result<(i32, Handle)> {
@@ -187,6 +202,27 @@ impl Os for FakeOs {
 
     fn ticks_since_boot(&self) -> u64 {
         self.now().as_millis() as u64 / 10
+    }
+
+    fn count_trees(&mut self) -> Option<Count> {
+        Some(Count::default())
+    }
+
+    fn kill_tree(&mut self, leader: i32) {
+        self.kill(-leader, libc::SIGKILL);
+    }
+
+    fn was_killed_for_memory(&self, _: i32) -> bool {
+        false
+    }
+
+    fn has_container(&self) -> bool {
+        true
+    }
+
+    /// Now and then it is nearly full, which costs the spares.
+    fn container_room(&self) -> Option<Room> {
+        Some(Room { left: if self.now().as_secs() % 7 == 6 { 0 } else { 4 << 30 }, limit: 4 << 30 })
     }
 
     fn tree_resident_bytes(&mut self, _: i32) -> u64 {

@@ -2,15 +2,23 @@
 #![allow(unsafe_code)]
 
 pub mod allocator;
+pub mod census;
+pub mod cgroups;
+pub mod container;
+pub mod folders;
+pub mod landlock;
 pub mod lookup;
 pub mod process;
 pub mod procfs;
+mod raw;
+pub mod seccomp;
 pub mod secrecy;
 pub mod signals;
 pub mod socket;
 pub mod spawn;
 pub mod stdio;
 pub mod tether;
+pub mod users;
 
 use std::io;
 

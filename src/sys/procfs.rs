@@ -5,6 +5,7 @@ use std::io::{self, Read};
 
 /// Bounds the walk of a tree that forks faster than it can be read.
 const TREE_PROCESSES: usize = 1024;
+const EARLY_PROCESSES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Ancestry {
@@ -14,7 +15,7 @@ pub struct Ancestry {
 }
 
 fn read(path: &str) -> io::Result<String> {
-    let mut bytes = Vec::with_capacity(1024);
+    let mut bytes = Vec::with_capacity(2048);
     // `take` spares the calls that ask for a size, which /proc does not know.
     File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
@@ -64,4 +65,28 @@ pub fn tree_resident_bytes(leader: i32) -> u64 {
         }
     }
     pages * super::process::page_bytes()
+}
+
+/// The number on the line of `text` that starts with the word `name`.
+pub fn figure(text: &str, name: &str) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(name).filter(|rest| rest.starts_with([' ', '\t'])))?;
+    rest.split_whitespace().next()?.parse().ok()
+}
+
+/// The memory of one process that the kernel cannot simply drop, as it can the pages of a file.
+pub fn held_bytes(pid: i32) -> u64 {
+    let status = read(&format!("/proc/{pid}/status")).unwrap_or_default();
+    ["RssAnon:", "RssShmem:", "VmSwap:"].iter().filter_map(|name| figure(&status, name)).sum::<u64>() * 1024
+}
+
+/// Makes a child the first to go when memory runs out. What it starts from now on inherits that, and so only what it
+/// has started already is visited, where the kernel lists that.
+pub fn raise_oom_score(child: i32) {
+    let mut unvisited = vec![child];
+    for _ in 0..EARLY_PROCESSES {
+        let Some(pid) = unvisited.pop() else { break };
+        fs::write(format!("/proc/{pid}/oom_score_adj"), "1000").ok();
+        let children = read(&format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+        unvisited.extend(children.split_whitespace().filter_map(|child| child.parse::<i32>().ok()));
+    }
 }

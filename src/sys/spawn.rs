@@ -1,25 +1,49 @@
-//! Starts a child without copying the address space. `std::process::Command` falls back to a full fork
-//! as soon as the child needs set-up of its own, and a fork costs more the more the gateway holds.
+//! Starts a child without copying the address space, and without waiting for its exec. A fork costs more the more
+//! the gateway holds, and a vfork stops the loop.
+//!
+//! So for a moment the child runs beside the gateway, in the same memory. That is safe because:
+//! - It has its own stack, and reads only its `Handover`, which holds a copy of all that it needs. The gateway neither
+//!   changes nor frees these until the end of the child's pipe shows that it has called exec or died. The kernel takes
+//!   the child out of this memory before it closes that pipe, in both cases.
+//! - It writes only to its stack. It does not allocate, lock, panic or use a thread's variables, of which `errno` is
+//!   one: every call goes through `raw`. On an architecture that `raw` does not know, it gets a copy of the memory.
+//! - The gateway has no signal handler but the standard library's for faults, so none runs in the child.
+//! - Its descriptors, directory, signal settings, limits and sandbox are its own from the clone on.
+//! - The kernel ties three more things to the memory. A change of user resets who may trace it, and a cgroup's limit
+//!   kills all who share it, so a child that takes either step gets a copy. And `oom_score_adj` is set for all who
+//!   share it, so the child's is raised only after the exec.
+//! - The calls take the same arguments on 32-bit ARM, but for those of `ids`. `prlimit64` has 64-bit fields everywhere.
 
-use super::check;
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use super::users::User;
+use super::{check, raw, seccomp};
+use std::ffi::{CStr, c_int, c_void};
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::FileExt;
-use std::ptr;
+use std::ptr::NonNull;
+
+/// Where the plain names are the calls for 16-bit ids.
+#[cfg(any(target_arch = "arm", target_arch = "x86"))]
+mod ids {
+    pub use libc::{SYS_setgid32 as SYS_setgid, SYS_setgroups32 as SYS_setgroups, SYS_setuid32 as SYS_setuid};
+}
+#[cfg(not(any(target_arch = "arm", target_arch = "x86")))]
+use libc as ids;
 
 pub struct Plan<'a> {
     pub path: &'a CStr,
-    pub arguments: &'a [CString],
+    pub arguments: &'a [&'a CStr],
     pub environment: &'a [&'a CStr],
     pub directory: Option<&'a CStr>,
     /// Makes the child adopt its own orphans, so that they reach the gateway only once it has died.
     pub subreaper: bool,
     pub file_limit: libc::rlimit,
-    /// From `open_oom_score`.
-    pub oom_score: Option<&'a File>,
+    /// The `cgroup.procs` of the cgroup to join.
+    pub cgroup: Option<&'a File>,
+    pub user: Option<&'a User>,
+    /// A Landlock ruleset, and the filter that goes with it.
+    pub sandbox: Option<(&'a File, &'a [seccomp::Instruction])>,
 }
 
 pub struct Spawned {
@@ -27,48 +51,116 @@ pub struct Spawned {
     pub stdin: File,
     pub stdout: File,
     pub stderr: File,
+    pub start: Start,
 }
 
-struct Handover<'a> {
-    plan: &'a Plan<'a>,
-    argv: Vec<*const c_char>,
-    envp: Vec<*const c_char>,
-    streams: [c_int; 3],
-    parent: i32,
-    oom_score: Option<RaisedScore<'a>>,
-    errno: c_int,
+/// What the child was doing when it failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Run,
+    JoinCgroup,
+    ChangeUser,
+    EnterSandbox,
 }
 
-/// A child should be the first to go when memory runs out. Until its exec it is as undumpable as the gateway, and
-/// cannot open its own score. So it inherits one: the gateway's is raised for the moment of the clone.
-struct RaisedScore<'a> {
-    file: &'a File,
-    earlier: [u8; 8],
-    length: usize,
+/// Pointers are kept as the numbers that system calls take.
+struct Handover {
+    /// Every string, and the lists that point into them.
+    _owned: (Vec<u8>, Vec<usize>),
+    path: usize,
+    argv: usize,
+    /// For a script with no #! line, which a shell would run itself.
+    shell_argv: usize,
+    envp: usize,
+    directory: Option<usize>,
+    streams: [usize; 3],
+    report: usize,
+    parent: usize,
+    subreaper: bool,
+    file_limit: [u64; 2],
+    cgroup: Option<usize>,
+    user: Option<(u32, u32, Vec<u32>)>,
+    sandbox: Option<(usize, Vec<seccomp::Instruction>)>,
 }
 
-impl<'a> RaisedScore<'a> {
-    fn raise(file: &'a File) -> io::Result<Self> {
-        let mut earlier = [0; 8];
-        let length = file.read_at(&mut earlier, 0)?;
-        file.write_at(b"1000", 0)?;
-        Ok(Self { file, earlier, length })
+const SHELL: &CStr = c"/bin/sh";
+
+impl Handover {
+    fn new(plan: &Plan, streams: [&File; 3], report: &File) -> Self {
+        let fd = |file: &File| file.as_raw_fd() as usize;
+        let strings = [plan.arguments, plan.environment, &[plan.path], plan.directory.as_slice()].concat();
+        let mut text = Vec::with_capacity(strings.iter().map(|it| it.count_bytes() + 1).sum());
+        // The capacity is enough, so the text never moves.
+        let mut keep = |string: &CStr| {
+            let offset = text.len();
+            text.extend_from_slice(string.to_bytes_with_nul());
+            text.as_ptr() as usize + offset
+        };
+        let (path, directory) = (keep(plan.path), plan.directory.map(&mut keep));
+        let arguments: Vec<usize> = plan.arguments.iter().map(|word| keep(word)).chain([0]).collect();
+        let mut lists = [&arguments, &[SHELL.as_ptr() as usize, path][..], &arguments[1..]].concat();
+        let environment_at = lists.len();
+        lists.extend(plan.environment.iter().map(|entry| keep(entry)).chain([0]));
+        let list = |index: usize| lists[index..].as_ptr() as usize;
+        #[allow(clippy::useless_conversion, reason = "a limit has 32 bits on some targets")]
+        let widen = |limit| if limit == libc::RLIM_INFINITY { u64::MAX } else { u64::from(limit) };
+        Self {
+            path,
+            argv: list(0),
+            shell_argv: list(arguments.len()),
+            envp: list(environment_at),
+            _owned: (text, lists),
+            directory,
+            streams: streams.map(fd),
+            report: fd(report),
+            parent: std::process::id() as usize,
+            subreaper: plan.subreaper,
+            file_limit: [plan.file_limit.rlim_cur, plan.file_limit.rlim_max].map(widen),
+            cgroup: plan.cgroup.map(fd),
+            user: plan.user.map(|user| (user.uid, user.gid, user.groups.clone())),
+            sandbox: plan.sandbox.map(|(ruleset, filter)| (fd(ruleset), filter.to_vec())),
+        }
     }
 }
 
-impl Drop for RaisedScore<'_> {
+/// A child between its clone and its exec.
+pub struct Start {
+    /// Gives the step and the error if the child fails, and ends at its exec or its death.
+    pub pipe: File,
+    loan: Option<NonNull<Loan>>,
+    failure: Option<(Step, i32)>,
+}
+
+impl Start {
+    /// `None` until the child has left the gateway's memory.
+    pub fn poll(&mut self) -> Option<Result<(), (Step, io::Error)>> {
+        const STEPS: [Step; 4] = [Step::Run, Step::JoinCgroup, Step::ChangeUser, Step::EnterSandbox];
+        let mut report = [0; 2];
+        while self.pipe.read(&mut report).ok()? > 0 {
+            self.failure = Some((STEPS[usize::from(report[0]) % STEPS.len()], report[1].into()));
+        }
+        // SAFETY: it came from a box, and the end of the pipe shows that the child is done with it.
+        drop(self.loan.take().map(|loan| unsafe { Box::from_raw(loan.as_ptr()) }));
+        Some(self.failure.map_or(Ok(()), |(step, errno)| Err((step, io::Error::from_raw_os_error(errno)))))
+    }
+}
+
+impl Drop for Start {
+    /// What a child may still be using is never freed.
     fn drop(&mut self) {
-        self.file.write_at(&self.earlier[..self.length], 0).ok();
+        if self.loan.is_some() {
+            self.poll();
+        }
     }
 }
 
-/// The gateway's own score, which it can open only while it is dumpable.
-pub fn open_oom_score() -> io::Result<File> {
-    File::options().read(true).write(true).open("/proc/self/oom_score_adj")
+/// The memory that a child uses.
+#[repr(C, align(16))]
+struct Loan {
+    /// The child makes a few calls with small frames, and none recurses.
+    stack: MaybeUninit<[u8; 12 * 1024]>,
+    handover: Handover,
 }
-
-#[repr(align(16))]
-struct Stack(#[expect(dead_code)] MaybeUninit<[u8; 16 * 1024]>);
 
 /// The read and write ends of a new pipe.
 pub fn pipe() -> io::Result<(File, File)> {
@@ -97,58 +189,106 @@ pub fn open_pidfd(pid: i32) -> io::Result<File> {
 
 pub fn spawn(plan: &Plan) -> io::Result<Spawned> {
     let ((child_stdin, stdin), (stdout, child_stdout), (stderr, child_stderr)) = (pipe()?, pipe()?, pipe()?);
-    [&stdin, &stdout, &stderr].into_iter().try_for_each(set_nonblocking)?;
-    let mut handover = Handover {
-        plan,
-        argv: plan.arguments.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect(),
-        envp: plan.environment.iter().map(|entry| entry.as_ptr()).chain([ptr::null()]).collect(),
-        streams: [child_stdin.as_raw_fd(), child_stdout.as_raw_fd(), child_stderr.as_raw_fd()],
-        parent: std::process::id() as i32,
-        oom_score: plan.oom_score.and_then(|file| RaisedScore::raise(file).ok()),
-        errno: 0,
-    };
-    let mut stack = Stack(MaybeUninit::uninit());
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // SAFETY: CLONE_VFORK suspends us until the child has called exec or exited, so `stack` and `handover`
-    // outlive its use of them and nothing else touches them meanwhile.
-    let pid =
-        check(unsafe { libc::clone(enter_child, (&raw mut stack).add(1).cast(), flags, (&raw mut handover).cast()) })?;
-    if handover.errno != 0 {
-        super::process::reap(pid);
-        return Err(io::Error::from_raw_os_error(handover.errno));
+    let (news, report) = pipe()?;
+    [&stdin, &stdout, &stderr, &news].into_iter().try_for_each(set_nonblocking)?;
+    let streams = [&child_stdin, &child_stdout, &child_stderr];
+    if let Some(user) = plan.user {
+        // Or else the child could not open /dev/stderr.
+        streams.iter().try_for_each(|stream| std::os::unix::fs::fchown(stream, Some(user.uid), None))?;
     }
-    Ok(Spawned { pid, stdin, stdout, stderr })
+    let shares_memory = raw::LEAVES_ERRNO && plan.user.is_none() && plan.cgroup.is_none();
+    let flags = libc::SIGCHLD | if shares_memory { libc::CLONE_VM } else { 0 };
+    let (handover, loan) =
+        (Handover::new(plan, streams, &report), Box::into_raw(Box::<Loan>::new_uninit()).cast::<Loan>());
+    // SAFETY: the loan is whole once it has its handover, and the stack grows down from there. The top of this file
+    // says why the child may use both. If there is no child, the loan is ours again.
+    let pid = unsafe {
+        let place = &raw mut (*loan).handover;
+        place.write(handover);
+        check(libc::clone(enter_child, place.cast(), flags, place.cast())).inspect_err(|_| drop(Box::from_raw(loan)))?
+    };
+    Ok(Spawned { pid, stdin, stdout, stderr, start: Start { pipe: news, loan: NonNull::new(loan), failure: None } })
 }
 
-/// Runs in the gateway's memory, so it makes plain system calls only.
 extern "C" fn enter_child(handover: *mut c_void) -> c_int {
-    // SAFETY: `spawn` passes its `Handover` and sleeps. Every pointer in it is to a terminated string or list.
+    // SAFETY: `spawn` passes a `Handover` that stays as it is.
     unsafe {
-        let handover = &mut *handover.cast::<Handover>();
-        let plan = handover.plan;
-        // This gives the gateway its own score back.
-        handover.oom_score = None;
+        let handover = &*handover.cast::<Handover>();
+        let Err((step, errno)) = become_server(handover);
+        // Every error number that these calls give fits in a byte.
+        let report = [step as u8, errno as u8];
+        raw::call(libc::SYS_write, [handover.report, report.as_ptr() as usize, report.len()]).ok();
+    }
+    127
+}
+
+/// # Safety
+/// Only for a new child. Every number in `handover` that stands for a pointer must be valid.
+unsafe fn become_server(handover: &Handover) -> Result<std::convert::Infallible, (Step, i32)> {
+    use raw::call;
+    // The kernel reads this as an empty set of signals, and as the default action for one.
+    let zeros = [0_u64; 4];
+    let (zeros, set_bytes) = (zeros.as_ptr() as usize, 8);
+    let during = |step: Step| move |errno: i32| (step, errno);
+    // SAFETY: each pointer is to a string, a list or a record of the kind that its call reads.
+    unsafe {
         // Its own session gives it a group to signal, and no terminal to be stopped by.
-        libc::setsid();
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
-        if libc::getppid() != handover.parent {
-            libc::_exit(1);
+        call(libc::SYS_setsid, []).ok();
+        if let Some(members) = handover.cgroup {
+            call(libc::SYS_write, [members, c"0".as_ptr() as usize, 1]).map_err(during(Step::JoinCgroup))?;
         }
-        if plan.subreaper {
-            libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong);
+        call(libc::SYS_prlimit64, [0, libc::RLIMIT_NOFILE as usize, handover.file_limit.as_ptr() as usize]).ok();
+        if let Some((uid, gid, groups)) = &handover.user {
+            call(ids::SYS_setgroups, [groups.len(), groups.as_ptr() as usize])
+                .and_then(|_| call(ids::SYS_setgid, [*gid as usize]))
+                .and_then(|_| call(ids::SYS_setuid, [*uid as usize]))
+                .and_then(|_| call(libc::SYS_prctl, [libc::PR_SET_DUMPABLE as usize, 0]))
+                .map_err(during(Step::ChangeUser))?;
         }
-        for (target, source) in (0..).zip(handover.streams) {
-            libc::dup2(source, target);
+        // A change of user would clear this.
+        call(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize]).ok();
+        if call(libc::SYS_getppid, []) != Ok(handover.parent) {
+            return Err((Step::Run, libc::ESRCH));
         }
-        libc::setrlimit(libc::RLIMIT_NOFILE, &raw const plan.file_limit);
+        if handover.subreaper {
+            call(libc::SYS_prctl, [libc::PR_SET_CHILD_SUBREAPER as usize, 1]).ok();
+        }
+        for (target, source) in handover.streams.iter().enumerate() {
+            call(libc::SYS_dup3, [*source, target]).map_err(during(Step::Run))?;
+        }
         // Blocked and ignored signals survive exec.
-        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
-        let none: libc::sigset_t = std::mem::zeroed();
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const none, ptr::null_mut());
-        if plan.directory.is_none_or(|directory| libc::chdir(directory.as_ptr()) == 0) {
-            libc::execve(plan.path.as_ptr(), handover.argv.as_ptr(), handover.envp.as_ptr());
+        call(libc::SYS_rt_sigaction, [libc::SIGPIPE as usize, zeros, 0, set_bytes]).ok();
+        call(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, zeros, 0, set_bytes]).ok();
+        if let Some(directory) = handover.directory {
+            call(libc::SYS_chdir, [directory]).map_err(during(Step::Run))?;
         }
-        handover.errno = *libc::__errno_location();
-        libc::_exit(127)
+        if let Some((ruleset, filter)) = &handover.sandbox {
+            enter_sandbox(*ruleset, filter).map_err(during(Step::EnterSandbox))?;
+        }
+        let mut outcome = call(libc::SYS_execve, [handover.path, handover.argv, handover.envp]);
+        if outcome == Err(libc::ENOEXEC) {
+            outcome = call(libc::SYS_execve, [SHELL.as_ptr() as usize, handover.shell_argv, handover.envp]);
+        }
+        Err((Step::Run, outcome.err().unwrap_or(libc::EINVAL)))
+    }
+}
+
+/// With `no_new_privs`, an exec gives no capability back, even to root.
+///
+/// # Safety
+/// Only for a new child.
+unsafe fn enter_sandbox(ruleset: usize, filter: &[seccomp::Instruction]) -> Result<usize, i32> {
+    use raw::call;
+    const CAPABILITIES_VERSION_3: u32 = 0x2008_0522;
+    let (own_process, no_capabilities) = ([CAPABILITIES_VERSION_3, 0], [0_u32; 6]);
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // SAFETY: each pointer is to a record of the kind that its call reads.
+    unsafe {
+        // What the gateway's launcher left open would get past every rule.
+        call(libc::SYS_close_range, [3, u32::MAX as usize, libc::CLOSE_RANGE_CLOEXEC as usize])?;
+        call(libc::SYS_capset, [own_process.as_ptr() as usize, no_capabilities.as_ptr() as usize])?;
+        call(libc::SYS_prctl, [libc::PR_SET_NO_NEW_PRIVS as usize, 1])?;
+        call(libc::SYS_landlock_restrict_self, [ruleset])?;
+        call(libc::SYS_seccomp, [libc::SECCOMP_SET_MODE_FILTER as usize, 0, &raw const program as usize])
     }
 }

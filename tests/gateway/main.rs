@@ -7,6 +7,7 @@ mod batches;
 mod child_output;
 mod client_habits;
 mod command_line;
+mod confinement;
 mod deadlines;
 mod eras;
 mod every_front;

@@ -1,5 +1,6 @@
 //! One server in a servers file, in any client's spelling. A key with a `/` is a path into nested objects.
 
+mod confinement;
 mod oauth;
 mod policy;
 mod source;
@@ -11,14 +12,18 @@ use super::units;
 use super::variables::{Pairs, Place, Variables};
 use crate::mcp::merged_names;
 use serde_json::Value;
+use std::path::PathBuf;
 
 pub struct Entry<'a> {
     name: &'a str,
     value: &'a Value,
     variables: &'a Variables<'a>,
     inheritance: &'a Inheritance<'a>,
+    /// VS Code's rules for every sandboxed entry of the file.
+    file_rules: &'a Value,
     /// The entry's own variables, in a dialect that expands them.
     locals: Pairs,
+    pub env_file: Option<PathBuf>,
     pub warnings: Vec<String>,
 }
 
@@ -39,8 +44,23 @@ fn must_be(key: &str, expected: &str) -> Problem {
 }
 
 impl<'a> Entry<'a> {
-    pub fn new(name: &'a str, value: &'a Value, variables: &'a Variables, inheritance: &'a Inheritance) -> Self {
-        Self { name, value, variables, inheritance, locals: Pairs::new(), warnings: Vec::new() }
+    pub fn new(
+        name: &'a str,
+        value: &'a Value,
+        variables: &'a Variables,
+        inheritance: &'a Inheritance,
+        file_rules: &'a Value,
+    ) -> Self {
+        Self {
+            name,
+            value,
+            variables,
+            inheritance,
+            file_rules,
+            locals: Pairs::new(),
+            env_file: None,
+            warnings: Vec::new(),
+        }
     }
 
     /// `None` is an entry that is switched off, or of a kind that the gateway does not serve.

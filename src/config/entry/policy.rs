@@ -1,6 +1,6 @@
 //! How an entry is served: its mode, timeouts and tool filters, and the keys that only seem to set them.
 
-use super::{Entry, must_be};
+use super::{Entry, confinement, must_be};
 use crate::config::dialect::Dialect;
 use crate::config::model::{Policy, Source, SpareCount};
 use crate::config::problem::Problem;
@@ -96,6 +96,7 @@ impl Entry<'_> {
         let keys = self.value.as_object().into_iter().flat_map(|entry| entry.keys().map(String::as_str));
         for key in keys.chain(["options/authTokens"]) {
             let is_known = filters().chain(OWN_KEYS).chain(HARMLESS_KEYS).any(|known| known == key)
+                || (confinement::KEYS.contains(&key) && matches!(source, Source::Command(_)))
                 || (key == "oauth" && matches!(source, Source::Remote(remote) if remote.oauth.is_some()))
                 || (key == "apiKey" && self.variables.dialect == Dialect::Continue);
             if is_known || self.get(key).is_none_or(|value| value == false || value == "false") {
@@ -109,13 +110,17 @@ impl Entry<'_> {
             if let Some(flag) = near(&key, ACCESS_FLAGS).filter(|_| self.get("command").is_some()) {
                 return Err(Problem::of_entry(format!("\"{key}\" would protect nothing in an entry; use --{flag}")));
             }
+            if let Some(meant) = near(&key, confinement::KEYS).filter(|_| matches!(source, Source::Command(_))) {
+                return Err(Problem::of_entry(format!("\"{key}\" would confine nothing; did you mean \"{meant}\"?")));
+            }
             if let Some(meant) = near(&key, OWN_KEYS) {
                 self.warnings.push(format!("ignoring \"{key}\"; did you mean \"{meant}\"?"));
             } else if squash(&key).contains("tool") {
                 self.warnings.push(format!(
                     "\"{key}\" is not supported, and hides no tool; use \"allowTools\" or \"denyTools\""
                 ));
-            } else if protections::is_suggested_by(&key) || key == "headersHelper" {
+            } else if protections::is_suggested_by(&key) || key == "headersHelper" || confinement::KEYS.contains(&&*key)
+            {
                 self.warnings.push(format!("\"{key}\" is not supported, and protects nothing here"));
             }
         }

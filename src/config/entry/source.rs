@@ -140,7 +140,9 @@ impl Entry<'_> {
             *program = self.variables.path(program)?.to_string_lossy().into_owned();
         }
         words.variables.splice(..0, environment);
-        Ok(Launch::new(words, &self.inheritance.environment, directory.as_deref())?)
+        let (request, directory) = (self.confinement()?, directory.as_deref());
+        let launch = Launch::new(words, &request.inherited(&self.inheritance.environment), directory)?;
+        request.confine(self.name, launch, self.variables.settings).map_err(Problem::of_entry)
     }
 
     fn words(&mut self, directory: Option<&Path>, environment: &Pairs) -> Result<Words, Problem> {
@@ -178,7 +180,7 @@ impl Entry<'_> {
     fn environment(&mut self) -> Result<Pairs, Problem> {
         let mut pairs = Pairs::new();
         if let Some(path) = self.text(self.spelling(&ENV_FILE), Place::Value)? {
-            pairs = self.variables.env_file(&self.variables.path(&path)?)?;
+            pairs = self.variables.env_file(self.env_file.insert(self.variables.path(&path)?))?;
             // One file often configures the gateway and its servers.
             pairs.retain(|(name, value)| self.inheritance.admits(name, value.as_deref(), &mut self.warnings));
         }

@@ -19,6 +19,8 @@ mod link_ending;
 
 mod evicting;
 
+mod confining;
+
 // The way to a server.
 mod leasing;
 
@@ -114,6 +116,7 @@ pub struct Hub {
     admission_timer: Timer,
     needs_admission: bool,
     is_draining: bool,
+    is_short_of_memory: bool,
     counters: Counters,
 }
 
@@ -141,6 +144,7 @@ impl Hub {
             admission_timer: Timer::default(),
             needs_admission: false,
             is_draining: false,
+            is_short_of_memory: false,
             counters: Counters::default(),
         }
     }

@@ -60,7 +60,7 @@ impl Hub {
         let (config, output) = (server.config(), self.config.output);
         let is_wanted = self.leases.spare_count(id) < self.leases.wanted_spares(id, config)
             && !policy::sessions_share(config, output);
-        if !is_wanted || self.is_draining || self.config.check {
+        if !is_wanted || self.is_draining || self.is_short_of_memory || self.config.check {
             return Ok(());
         }
         let spare = Applicant { server: id, is_remote: config.is_remote(), is_optional: true, is_survey: false };

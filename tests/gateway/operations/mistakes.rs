@@ -65,7 +65,7 @@ fn a_bad_env_file_is_named_by_line_without_its_content() {
 #[test]
 fn a_protection_that_is_not_supported_is_warned_of() {
     for (key, value, named) in [
-        ("sandboxEnabled", json!(true), "sandboxEnabled"),
+        ("sandbox", json!({"network": {}}), "sandboxEnabled"),
         ("oauth", json!({"clientSecret": "secret-word"}), "oauth"),
         ("auth", json!({"CLIENT_SECRET": "secret-word"}), "auth"),
         ("options", json!({"authTokens": ["secret-word"]}), "authTokens"),

@@ -20,8 +20,8 @@ fn seen_by_child(setup: Setup, script: &str) -> (Gateway, String) {
 #[test]
 fn a_child_can_look_into_the_gateway_only_if_that_is_debuggable() {
     for (flag, expected) in [("--no-debuggable", "closed\n1000\n"), ("--debuggable", "open\n1000\n")] {
-        let script =
-            "head -c1 /proc/$PPID/environ >/dev/null 2>&1 && echo open || echo closed; cat /proc/$$/oom_score_adj";
+        let script = "head -c1 /proc/$PPID/environ >/dev/null 2>&1 && echo open || echo closed; \
+             for _ in $(seq 500); do grep -x 1000 /proc/$$/oom_score_adj && break; sleep 0.01; done";
         let (gateway, seen) = seen_by_child(Setup::stateless(flag).launched_by(UNPRIVILEGED), script);
         assert_eq!(seen, expected);
         assert_eq!(gateway.process.read("oom_score_adj"), fs::read_to_string("/proc/self/oom_score_adj").unwrap());

@@ -1,0 +1,307 @@
+//! Starts real processes within their confinement, and holds what each has until it is reaped.
+
+use crate::config::cgroup;
+use crate::config::command::{Launch, SHELL, find_program};
+use crate::config::confinement::Bounds;
+use crate::config::model::{Config, Source};
+use crate::config::sandbox::{Network, Sandbox};
+use crate::limits;
+use crate::sys::census::{Census, Count};
+use crate::sys::cgroups::{Cgroup, Delegation};
+use crate::sys::container::Container;
+use crate::sys::landlock::{self, Access, Ruleset};
+use crate::sys::seccomp::{self, Sockets};
+use crate::sys::spawn::{self, Start, Step};
+use crate::sys::tether::Tether;
+use crate::sys::users::User;
+use crate::sys::{folders, process, procfs};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// Where npm, uv and their like keep what they download.
+const CACHE_VARIABLES: [(&str, &str); 4] = [
+    ("XDG_CACHE_HOME", "cache"),
+    ("XDG_DATA_HOME", "data"),
+    ("npm_config_cache", "npm"),
+    ("BUN_INSTALL_CACHE_DIR", "bun"),
+];
+
+#[derive(Default)]
+struct Belongings {
+    tether: Option<Tether>,
+    start: Option<Start>,
+    folder: Option<PathBuf>,
+    cgroup: Option<Cgroup>,
+}
+
+pub struct Launched {
+    pub pid: i32,
+    pub streams: [File; 3],
+    /// Becomes readable when `finish_start` has news.
+    pub start_fd: i32,
+    pub kernel_bounds_memory: bool,
+}
+
+pub struct Launcher {
+    pub file_limit: libc::rlimit,
+    pub container: Option<Container>,
+    delegation: Option<Delegation>,
+    /// By the pid of each child.
+    children: BTreeMap<i32, Belongings>,
+    census: Census,
+    /// The processes that are removing children's folders.
+    pub removers: Vec<i32>,
+}
+
+fn variable_name(entry: &CStr) -> &[u8] {
+    entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
+}
+
+/// Names what was missing, which the system's error does not.
+fn explain(step: Step, error: io::Error, launch: &Launch) -> io::Error {
+    let directory = launch
+        .directory
+        .as_ref()
+        .map(|path| Path::new(OsStr::from_bytes(path.to_bytes())))
+        .filter(|path| !path.is_dir());
+    let cause = match (step, error.raw_os_error(), directory) {
+        (Step::JoinCgroup, ..) => return io::Error::other(format!("it cannot join its cgroup: {error}")),
+        (Step::ChangeUser, ..) => return io::Error::other(format!("it cannot become --childUser: {error}")),
+        (Step::EnterSandbox, ..) => return io::Error::other(format!("it cannot enter its sandbox: {error}")),
+        (_, Some(libc::ENOENT | libc::ENOTDIR), Some(directory)) => {
+            format!("its cwd {} is not a directory", directory.display())
+        }
+        (_, Some(libc::ENOENT), None) if launch.program() == SHELL => {
+            format!("the command needs a shell, and {SHELL} was not found")
+        }
+        (_, Some(libc::ENOENT), None) => format!("{}, or its interpreter, was not found", launch.program()),
+        (_, Some(libc::EACCES), _) => format!("{}: permission denied", launch.program()),
+        _ => return error,
+    };
+    io::Error::new(error.kind(), cause)
+}
+
+/// A shortage stays what it is, so that the start is tried again.
+fn cannot_make(folder: &Path, error: io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => error,
+        _ => io::Error::other(format!("its sandbox needs the folder {}: {error}", folder.display())),
+    }
+}
+
+/// What a child needs in order to enter its sandbox.
+struct Entrance {
+    ruleset: Ruleset,
+    filter: Vec<seccomp::Instruction>,
+    variables: Vec<CString>,
+}
+
+impl Entrance {
+    fn new(sandbox: &Sandbox, user: Option<&User>, own: &mut Belongings) -> io::Result<Self> {
+        let serial = getrandom::u64().map_err(|_| io::Error::other("the kernel gives no random bytes"))?;
+        let folder = sandbox.temporary.join(format!("tidegate-{serial:016x}"));
+        folders::make_private(&folder, user).map_err(|error| cannot_make(&folder, error))?;
+        let folder = own.folder.insert(folder);
+        let mut places = vec![("HOME", folder.clone()), ("TMPDIR", folder.clone())];
+        if let Some(cache) = &sandbox.cache {
+            if !cache.is_dir() {
+                let parents = cache.parent().map_or(Ok(()), fs::create_dir_all);
+                parents.and_then(|()| folders::make_private(cache, user)).map_err(|error| cannot_make(cache, error))?;
+            }
+            places.extend(CACHE_VARIABLES.map(|(name, part)| (name, cache.join(part))));
+        }
+        let (ports, sockets): (Option<&[u16]>, _) = match &sandbox.network {
+            Network::Any => (None, Sockets::Any),
+            Network::Ports(ports) => (Some(ports), Sockets::TcpAndUdp),
+            Network::None => (Some(&[]), Sockets::Local),
+        };
+        let (version, ceilings) = (landlock::version()?, sandbox.real_ceilings());
+        let ruleset = Ruleset::new(version, ports)?;
+        sandbox.grants.iter().try_for_each(|(path, access)| ruleset.grant(path, *access, &ceilings))?;
+        sandbox.cache.iter().chain([&*folder]).try_for_each(|path| ruleset.grant(path, Access::Write, &[]))?;
+        let entry =
+            |(name, path): (&str, PathBuf)| CString::new([name.as_bytes(), b"=", path.as_os_str().as_bytes()].concat());
+        Ok(Self {
+            ruleset,
+            filter: seccomp::filter(sockets, version >= landlock::UNIX_SOCKETS_VERSION),
+            variables: places.into_iter().map(entry).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+fn launches(config: &Config) -> impl Iterator<Item = (&str, &Launch)> {
+    config.servers.iter().filter_map(|server| match &server.source {
+        Source::Command(launch) => Some((server.name.as_str(), launch)),
+        Source::Remote(_) | Source::Merged => None,
+    })
+}
+
+impl Launcher {
+    pub fn new(config: &Config) -> Self {
+        let may_have_children = config.is_from_file || launches(config).next().is_some();
+        let container = may_have_children.then(|| cgroup::tightest(Path::new("/"))).flatten();
+        let container = container.filter(|(limit, _)| *limit < process::machine_memory_bytes() && procfs::is_usable());
+        let has_bounds = launches(config).any(|(_, launch)| launch.confinement.bounds != Bounds::default());
+        Self {
+            file_limit: process::raise_file_limit(),
+            container: container.and_then(|(_, cgroup)| Container::open(&cgroup)),
+            // A cgroup can be divided only while the gateway is alone in it.
+            delegation: has_bounds.then(Delegation::take).flatten(),
+            children: BTreeMap::new(),
+            census: Census::default(),
+            removers: Vec::new(),
+        }
+    }
+
+    /// For `--check`. Where nothing is confined, the report keeps its one line for each server.
+    pub fn describe(&self, config: &Config) -> Vec<String> {
+        let mut lines = Vec::new();
+        if launches(config).all(|(_, launch)| launch.confinement == Default::default()) {
+            return lines;
+        }
+        for (name, launch) in launches(config) {
+            lines.push(format!("Confinement of {name}"));
+            let cgroup = self.delegation.as_ref().map(|delegation| delegation.path.as_path());
+            lines.extend(launch.confinement.describe(cgroup).iter().map(|line| format!("  {line}")));
+            let room = self.container.as_ref().and_then(Container::room);
+            lines.extend(room.map(|room| format!("  container: {} MiB, by sampling", room.limit >> 20)));
+        }
+        lines
+    }
+
+    pub fn launch(&mut self, launch: &Launch, variables: &[CString], subreaper: bool) -> io::Result<Launched> {
+        let mut own = Belongings::default();
+        match self.start(launch, variables, subreaper, &mut own) {
+            Ok(launched) => {
+                self.children.insert(launched.pid, own);
+                Ok(launched)
+            }
+            Err(error) => {
+                self.release(own);
+                Err(error)
+            }
+        }
+    }
+
+    fn start(
+        &mut self,
+        launch: &Launch,
+        variables: &[CString],
+        subreaper: bool,
+        own: &mut Belongings,
+    ) -> io::Result<Launched> {
+        let (bounds, user) = (launch.confinement.bounds, launch.confinement.user.as_ref());
+        let entrance = launch.confinement.sandbox.as_ref().map(|it| Entrance::new(it, user, own)).transpose()?;
+        let has =
+            |entries: &[CString], entry: &CString| entries.iter().any(|it| variable_name(it) == variable_name(entry));
+        let places = entrance.iter().flat_map(|it| &it.variables).filter(|entry| !has(&launch.environment, entry));
+        let entries = launch.environment.iter().chain(places).filter(|entry| !has(variables, entry)).chain(variables);
+        let environment: Vec<&CStr> = entries.map(CString::as_c_str).collect();
+        let path = find_program(&launch.argv[0], &environment)?;
+        // If no cgroup can be made, sampling enforces the same limits.
+        let threads = bounds.processes.map(|count| count.saturating_mul(limits::THREADS_A_PROCESS));
+        let delegation = self.delegation.as_mut().filter(|_| bounds != Bounds::default());
+        let members;
+        (own.cgroup, members) = delegation.and_then(|it| it.make(bounds.memory, threads).ok()).unzip();
+        let tether = own.tether.insert(Tether::new()?);
+        let child = spawn::spawn(&spawn::Plan {
+            path: &path,
+            arguments: &launch.argv.iter().map(CString::as_c_str).collect::<Vec<_>>(),
+            environment: &environment,
+            directory: launch.directory.as_deref(),
+            subreaper,
+            file_limit: self.file_limit,
+            cgroup: members.as_ref(),
+            user,
+            sandbox: entrance.as_ref().map(|it| (&it.ruleset.file, it.filter.as_slice())),
+        })?;
+        tether.attach(child.pid);
+        Ok(Launched {
+            pid: child.pid,
+            streams: [child.stdin, child.stdout, child.stderr],
+            start_fd: own.start.insert(child.start).pipe.as_raw_fd(),
+            kernel_bounds_memory: members.is_some(),
+        })
+    }
+
+    /// A child dies with the gateway, but what a shell leaves in the background does not.
+    #[cfg(feature = "oauth")]
+    pub fn start_detached(&mut self, launch: &Launch) -> io::Result<()> {
+        let environment: Vec<&CStr> = launch.environment.iter().map(CString::as_c_str).collect();
+        let (shell, program) = (CString::new(SHELL)?, find_program(&launch.argv[0], &environment)?);
+        // The caller is told at once, and has nobody to tell of a later failure.
+        fs::metadata(SHELL)?;
+        let mut arguments = vec![&*shell, c"-c", c"\"$@\" </dev/null >/dev/null 2>&1 &", c"sh", &program];
+        arguments.extend(launch.argv[1..].iter().map(CString::as_c_str));
+        let child = spawn::spawn(&spawn::Plan {
+            path: &shell,
+            arguments: &arguments,
+            environment: &environment,
+            directory: None,
+            subreaper: false,
+            file_limit: self.file_limit,
+            cgroup: None,
+            user: None,
+            sandbox: None,
+        })?;
+        self.children.insert(child.pid, Belongings { start: Some(child.start), ..Belongings::default() });
+        Ok(())
+    }
+
+    /// Once the child has run its program or has failed to. The pipe is for the caller to close.
+    pub fn finish_start(&mut self, pid: i32, launch: &Launch) -> Option<(Start, io::Result<()>)> {
+        let slot = &mut self.children.get_mut(&pid)?.start;
+        let outcome = slot.as_mut()?.poll()?.map_err(|(step, error)| explain(step, error, launch));
+        if outcome.is_ok() {
+            procfs::raise_oom_score(pid);
+        }
+        Some((slot.take()?, outcome))
+    }
+
+    pub fn kill(&self, pid: i32, signal: i32) {
+        // A child that is still starting may not lead its group yet.
+        if self.children.get(&-pid).is_some_and(|own| own.start.is_some()) {
+            process::kill(-pid, signal);
+        }
+        process::kill(pid, signal);
+    }
+
+    pub fn kill_tree(&self, leader: i32) {
+        self.cgroup(leader).inspect(|cgroup| cgroup.kill());
+        self.kill(-leader, libc::SIGKILL);
+        self.census.kill_descendants(leader);
+    }
+
+    pub fn cgroup(&self, leader: i32) -> Option<&Cgroup> {
+        self.children.get(&leader)?.cgroup.as_ref()
+    }
+
+    /// Until its exec, a child would show the gateway's memory as its own.
+    pub fn count_trees(&mut self) -> Option<Count> {
+        let mut count = self.census.advance(&|pid| self.children.contains_key(&pid))?;
+        count.trees.retain(|pid, _| self.children.get(pid).is_some_and(|own| own.start.is_none()));
+        Some(count)
+    }
+
+    /// For every process that has been reaped.
+    pub fn forget(&mut self, pid: i32) {
+        self.removers.retain(|&remover| remover != pid);
+        let own = self.children.remove(&pid);
+        if own.is_some() {
+            if self.children.is_empty() { self.census.clear() } else { self.census.forget(pid) }
+        }
+        self.release(own.unwrap_or_default());
+    }
+
+    fn release(&mut self, own: Belongings) {
+        self.removers.extend(own.folder.and_then(|folder| folders::remove(&folder)));
+        if let Some(delegation) = &mut self.delegation {
+            delegation.tidy(own.cgroup);
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Kills a child's tree that is past its own limit, and makes room when the container nears its limit.
+
+use super::os::Os;
+use super::{Alarm, ChildId, Reactor};
+use crate::base::Time;
+use crate::base::timers::Timer;
+use crate::config::confinement::{Bounds, Mebibytes};
+use crate::limits::{self, LONGEST_WATCH, SHORTEST_WATCH};
+use crate::sys::census::{Count, Usage};
+use crate::sys::container::Room;
+
+/// What is known of one child and its descendants.
+#[derive(Default)]
+pub(super) struct Tree {
+    /// Those that the kernel does not enforce.
+    bounds: Bounds,
+    usage: Usage,
+    sampled_at: Option<Time>,
+    was_over: bool,
+    pub is_killed: bool,
+}
+
+enum Verdict {
+    Kill(String),
+    /// How soon it could be over, and how soon it will be if it goes on as it has.
+    Watch {
+        could: Time,
+        will: Time,
+    },
+}
+
+fn time_for(amount: u64, each_second: u64) -> Time {
+    Time::from_millis(amount.saturating_mul(1000) / each_second)
+}
+
+impl Tree {
+    pub fn new(bounds: Bounds) -> Self {
+        Self { bounds, ..Self::default() }
+    }
+
+    /// The level and the limit of each bound, and the fastest rise that is reckoned with.
+    fn gauges(&self, usage: Usage) -> impl Iterator<Item = (u64, u64, u64)> + use<> {
+        let memory = self.bounds.memory.map(|most| (usage.bytes, most, limits::FASTEST_GROWTH));
+        let processes =
+            self.bounds.processes.map(|most| (usage.processes as u64, most as u64, limits::FASTEST_FORKING));
+        memory.into_iter().chain(processes)
+    }
+
+    fn time_to_any_limit(&self) -> Option<Time> {
+        self.gauges(self.usage).map(|(level, most, rate)| time_for(most.saturating_sub(level), rate)).min()
+    }
+
+    /// It takes two samples in a row, because a process that is starting a program counts twice for a moment.
+    fn judge(&mut self, usage: Usage, now: Time) -> Verdict {
+        let earlier = std::mem::replace(&mut self.usage, usage);
+        let elapsed = self.sampled_at.replace(now).map(|then| now - then);
+        let is_over = self.gauges(usage).any(|(level, most, _)| level > most);
+        if std::mem::replace(&mut self.was_over, is_over) && is_over {
+            return Verdict::Kill(
+                match (self.bounds.memory.filter(|&most| usage.bytes > most), self.bounds.processes) {
+                    (Some(most), _) => {
+                        format!("it held {}, and --childMemory is {}", Mebibytes(usage.bytes), Mebibytes(most))
+                    }
+                    (None, most) => {
+                        format!("it had {} processes, and --childProcesses is {}", usage.processes, most.unwrap_or(0))
+                    }
+                },
+            );
+        }
+        let arrivals = self.gauges(usage).zip(self.gauges(earlier)).filter_map(|((level, most, _), (before, ..))| {
+            let rise = level.checked_sub(before).filter(|&rise| rise > 0)?;
+            let micros = u128::from(most.saturating_sub(level)) * elapsed?.as_micros() / u128::from(rise);
+            Some(Time::from_micros(micros.try_into().unwrap_or(u64::MAX)))
+        });
+        let will = if is_over { Time::ZERO } else { arrivals.min().unwrap_or(Time::MAX) };
+        Verdict::Watch { could: self.time_to_any_limit().unwrap_or(Time::MAX), will }
+    }
+}
+
+fn reserve(room: Room) -> u64 {
+    (room.limit / limits::RESERVE_DIVISOR).min(limits::LARGEST_RESERVE)
+}
+
+#[derive(Default)]
+pub(super) struct Watchdog {
+    timer: Timer,
+    container_due: Time,
+    census_due: Option<Time>,
+    /// What keeps the cost of a census small, going by the last one.
+    rest: Time,
+    /// When something was last killed to make room, and how much there was then.
+    last_relief: Option<(Time, u64)>,
+}
+
+impl Watchdog {
+    /// Not while what was killed last may still be giving its memory back, unless the room shrinks all the same.
+    fn must_act(&self, room: Room, now: Time) -> bool {
+        let is_pending = |(then, left)| now < then + limits::RELIEF && room.left + reserve(room) / 4 > left;
+        room.left < reserve(room) && !self.last_relief.is_some_and(is_pending)
+    }
+
+    fn count_by(&mut self, due: Time) {
+        self.census_due = Some(self.census_due.map_or(due, |earlier| earlier.min(due)));
+    }
+}
+
+impl<O: Os> Reactor<O> {
+    pub(super) fn begin_watching(&mut self, id: ChildId) {
+        if let Some(could) = self.children.get(id).and_then(|child| child.tree.time_to_any_limit()) {
+            self.watchdog.count_by(self.hub.now + could.max(self.watchdog.rest).clamp(SHORTEST_WATCH, LONGEST_WATCH));
+        }
+        self.arm_watchdog();
+    }
+
+    /// Nothing is watched while no child runs.
+    pub(super) fn arm_watchdog(&mut self) {
+        let container_due = self.os.has_container().then_some(self.watchdog.container_due);
+        let due = container_due.into_iter().chain(self.watchdog.census_due).min();
+        if self.children.is_empty() {
+            self.watchdog.census_due = None;
+            self.hub.allow_spares();
+        }
+        self.timers.set(&mut self.watchdog.timer, Alarm::Watchdog, due.filter(|_| !self.children.is_empty()));
+    }
+
+    pub(super) fn watch(&mut self) {
+        let now = self.hub.now;
+        if self.os.has_container() && self.watchdog.container_due <= now {
+            self.watch_container();
+        }
+        if self.watchdog.census_due.take_if(|due| *due <= now).is_some() {
+            match self.os.count_trees() {
+                Some(count) => self.judge_trees(&count),
+                None => self.watchdog.count_by(now + limits::SLICE_PAUSE),
+            }
+        }
+        self.arm_watchdog();
+    }
+
+    fn watch_container(&mut self) {
+        let now = self.hub.now;
+        self.watchdog.container_due = now + LONGEST_WATCH;
+        let Some(room) = self.os.container_room() else { return self.hub.allow_spares() };
+        let could = time_for(room.left.saturating_sub(reserve(room)), limits::FASTEST_GROWTH);
+        self.watchdog.container_due = now + could.clamp(SHORTEST_WATCH, LONGEST_WATCH);
+        if room.left > 2 * reserve(room) {
+            self.hub.allow_spares();
+        }
+        if !self.watchdog.must_act(room, now) {
+            return;
+        }
+        let spares = self.hub.give_up_spares();
+        if spares.is_empty() {
+            return self.watchdog.count_by(now);
+        }
+        log::warn!("Stopping {} spares: the container has only {} left", spares.len(), Mebibytes(room.left));
+        self.children.ids_where(|child| spares.contains(&child.link)).into_iter().for_each(|id| self.kill_tree(id));
+        self.watchdog.last_relief = Some((now, room.left));
+    }
+
+    fn judge_trees(&mut self, count: &Count) {
+        let now = self.hub.now;
+        self.watchdog.rest = limits::REST_FOR_COST * count.cost;
+        for id in self.children.ids_where(|child| !child.tree.is_killed) {
+            let Some(child) = self.children.get_mut(id) else { continue };
+            let usage = count.trees.get(&child.pid).copied().unwrap_or(child.tree.usage);
+            match child.tree.judge(usage, now) {
+                Verdict::Kill(reason) => self.kill_for(id, &reason),
+                Verdict::Watch { could: Time::MAX, .. } => {}
+                Verdict::Watch { could, will } => {
+                    let pause = could.max(self.watchdog.rest).min(will / 2);
+                    self.watchdog.count_by(now + pause.clamp(SHORTEST_WATCH, LONGEST_WATCH));
+                }
+            }
+        }
+        // Spares go first, and `watch_container` sees to them.
+        if let Some(room) = self.os.container_room().filter(|&room| self.watchdog.must_act(room, now))
+            && !self.hub.has_spares()
+        {
+            self.kill_largest(room);
+        }
+    }
+
+    fn kill_largest(&mut self, room: Room) {
+        self.watchdog.last_relief = Some((self.hub.now, room.left));
+        let sizes =
+            || self.children.iter().filter(|(_, it)| !it.tree.is_killed).map(|(id, it)| (id, it.tree.usage.bytes));
+        // If children hold so little, something else fills the container, and their end would not help.
+        let would_help = sizes().map(|(_, bytes)| bytes).sum::<u64>() >= reserve(room);
+        let Some((id, bytes)) = sizes().max_by_key(|(_, bytes)| *bytes).filter(|_| would_help) else { return };
+        let (bytes, limit) = (Mebibytes(bytes), Mebibytes(room.limit));
+        let reason = format!("it held {bytes}, the most of any child, as the container neared its limit of {limit}");
+        self.kill_for(id, &format!("{reason}; see --childMemory"));
+    }
+
+    fn kill_for(&mut self, id: ChildId, reason: &str) {
+        self.kill_tree(id);
+        if let Some(child) = self.children.get(id) {
+            self.hub.fail_link(child.link, reason);
+        }
+    }
+
+    fn kill_tree(&mut self, id: ChildId) {
+        let Some(child) = self.children.get_mut(id) else { return };
+        child.tree.is_killed = true;
+        self.os.kill_tree(child.pid);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    fn sample(tree: &mut Tree, mebibytes: u64, milliseconds: u64) -> Result<(u128, u128), String> {
+        match tree.judge(Usage { bytes: mebibytes * MIB, processes: 1 }, Time::from_millis(milliseconds)) {
+            Verdict::Kill(reason) => Err(reason),
+            Verdict::Watch { could, will } => Ok((could.as_millis(), will.as_millis().min(9999))),
+        }
+    }
+
+    #[test]
+    fn a_tree_is_watched_more_closely_as_it_nears_its_limit_and_one_sample_kills_nothing() {
+        let mut tree = Tree::new(Bounds { memory: Some(1024 * MIB), processes: None });
+        assert_eq!(sample(&mut tree, 512, 0), Ok((500, 9999)));
+        assert_eq!(sample(&mut tree, 768, 100), Ok((250, 100)));
+        assert_eq!(sample(&mut tree, 1500, 200), Ok((0, 0)));
+        assert_eq!(sample(&mut tree, 768, 210), Ok((250, 9999)));
+        assert_eq!(sample(&mut tree, 1100, 300), Ok((0, 0)));
+        assert_eq!(sample(&mut tree, 1101, 310), Err("it held 1101 MiB, and --childMemory is 1024 MiB".into()));
+    }
+
+    #[test]
+    fn a_kill_gets_time_to_help_unless_the_room_goes_on_shrinking() {
+        let watchdog = Watchdog { last_relief: Some((Time::ZERO, 90 * MIB)), ..Watchdog::default() };
+        let acts = |left, at| watchdog.must_act(Room { left: left * MIB, limit: 1000 * MIB }, Time::from_millis(at));
+        assert_eq!([acts(85, 10), acts(60, 10), acts(85, 300), acts(101, 300)], [false, true, true, false]);
+    }
+}

@@ -1,0 +1,115 @@
+//! Builds the ruleset with which a child gives up the files, ports and processes that it was not granted.
+
+use super::check;
+use std::ffi::{CString, c_int};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// The first version that can keep a process from signalling others. It came with Linux 6.12.
+pub const NEEDED_VERSION: u32 = 6;
+/// The first that governs connections to a Unix socket by its path.
+pub const UNIX_SOCKETS_VERSION: u32 = 9;
+
+const RUN_AND_READ_FILE: u64 = 1 | 1 << 2;
+const LIST: u64 = 1 << 3;
+const MAKE_DEVICES: u64 = 1 << 6 | 1 << 11;
+const CONNECT_UNIX: u64 = 1 << 16;
+/// The rights that a rule for a single file can have: the above, writing, truncating and ioctl.
+const OF_FILES: u64 = RUN_AND_READ_FILE | 1 << 1 | 1 << 14 | 1 << 15 | CONNECT_UNIX;
+const BIND_TCP: u64 = 1;
+const CONNECT_TCP: u64 = 2;
+const ABSTRACT_SOCKETS_AND_SIGNALS: u64 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    None,
+    /// And run.
+    Read,
+    Write,
+}
+
+pub fn version() -> io::Result<u32> {
+    // SAFETY: with this flag the call reads no memory.
+    check(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, 1) }).map(|it| it as u32)
+}
+
+pub struct Ruleset {
+    pub file: File,
+    handled: u64,
+}
+
+impl Ruleset {
+    /// With `ports`, TCP can connect only to those, and can bind to none.
+    pub fn new(version: u32, ports: Option<&[u16]>) -> io::Result<Self> {
+        let handled = (CONNECT_UNIX - 1) | if version >= UNIX_SOCKETS_VERSION { CONNECT_UNIX } else { 0 };
+        let scope = [handled, if ports.is_some() { BIND_TCP | CONNECT_TCP } else { 0 }, ABSTRACT_SOCKETS_AND_SIGNALS];
+        // SAFETY: the call reads that many bytes, and returns a new descriptor that nothing else owns.
+        let file = unsafe {
+            let fd = libc::syscall(libc::SYS_landlock_create_ruleset, scope.as_ptr(), size_of_val(&scope), 0);
+            File::from_raw_fd(check(fd)? as c_int)
+        };
+        let ruleset = Self { file, handled };
+        ports.unwrap_or_default().iter().try_for_each(|&port| ruleset.add_rule(2, [CONNECT_TCP, port.into()]))?;
+        Ok(ruleset)
+    }
+
+    /// A rule for a path has a 32-bit descriptor where that for a port has 64 bits, which is alike in little endian.
+    fn add_rule(&self, kind: c_int, rule: [u64; 2]) -> io::Result<()> {
+        // SAFETY: the call reads one rule, which is no longer than this.
+        check(unsafe { libc::syscall(libc::SYS_landlock_add_rule, self.file.as_raw_fd(), kind, rule.as_ptr(), 0) })
+            .map(drop)
+    }
+
+    /// Grants `path` and all that is under it, but no more than each of `ceilings` leaves of its own path. Landlock
+    /// has no rule that denies, so a folder that holds a ceiling is granted entry by entry.
+    pub fn grant(&self, path: &Path, access: Access, ceilings: &[(PathBuf, Access)]) -> io::Result<()> {
+        let least = |applies: &dyn Fn(&Path) -> bool| {
+            ceilings.iter().filter(|(other, _)| applies(other)).map(|it| it.1).fold(access, Access::min)
+        };
+        let here = least(&|other| path.starts_with(other));
+        let throughout = here.min(least(&|other| other.starts_with(path)));
+        if here == Access::None {
+            return Ok(());
+        }
+        self.add_path(
+            path,
+            match throughout {
+                Access::None => LIST,
+                Access::Read => LIST | RUN_AND_READ_FILE,
+                Access::Write => self.handled & !MAKE_DEVICES,
+            },
+        )?;
+        if throughout < here {
+            for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+                self.grant(&entry.path(), here, ceilings)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A path that has gone, or leads through a link, grants nothing. A child may have put that link there.
+    fn add_path(&self, path: &Path, rights: u64) -> io::Result<()> {
+        let name = CString::new(path.as_os_str().as_bytes())?;
+        let how = [(libc::O_PATH | libc::O_CLOEXEC) as u64, 0, libc::RESOLVE_NO_SYMLINKS];
+        // SAFETY: the call reads the name and that many bytes, and returns a new descriptor that nothing else owns.
+        let opened = unsafe {
+            let fd = libc::syscall(libc::SYS_openat2, libc::AT_FDCWD, name.as_ptr(), how.as_ptr(), size_of_val(&how));
+            check(fd).map(|fd| File::from_raw_fd(fd as c_int))
+        };
+        let file = match opened {
+            Err(error)
+                if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP | libc::EACCES)) =>
+            {
+                return Ok(());
+            }
+            opened => opened?,
+        };
+        match if file.metadata()?.is_dir() { rights } else { rights & OF_FILES } {
+            0 => Ok(()),
+            rights => self.add_rule(1, [rights, file.as_raw_fd() as u64]),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The system calls that a sandbox refuses because they would get past Landlock.
+
+pub use libc::sock_filter as Instruction;
+use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET};
+use std::ffi::c_long;
+
+/// As the kernel's audit names it. The numbers of calls mean something else under any other.
+const ARCHITECTURE: Option<u32> = if cfg!(target_arch = "x86_64") {
+    Some(0xC000_003E)
+} else if cfg!(all(target_arch = "aarch64", target_endian = "little")) {
+    Some(0xC000_00B7)
+} else if cfg!(all(target_arch = "arm", target_endian = "little")) {
+    Some(0x4000_0028)
+} else {
+    None
+};
+const X32_CALLS: u32 = 0x4000_0000;
+const SOCKET_KIND: u32 = 0xf;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sockets {
+    Any,
+    /// TCP, whose ports Landlock limits, and UDP and netlink, which a name lookup needs.
+    TcpAndUdp,
+    Local,
+}
+
+pub fn is_available() -> bool {
+    let action = libc::SECCOMP_RET_ERRNO;
+    // SAFETY: the call reads one integer.
+    let answer = unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_GET_ACTION_AVAIL, 0, &raw const action) };
+    ARCHITECTURE.is_some() && answer == 0
+}
+
+type Code = Vec<Instruction>;
+
+fn statement(code: u32, k: u32) -> Code {
+    vec![Instruction { code: code as u16, jt: 0, jf: 0, k }]
+}
+
+fn load(offset: u32) -> Code {
+    statement(libc::BPF_LD | libc::BPF_W | BPF_ABS, offset)
+}
+
+/// Its low half, which is all that the kernel reads of an int.
+fn argument(index: u32) -> Code {
+    load(16 + 8 * index)
+}
+
+fn allow() -> Code {
+    statement(libc::BPF_RET, libc::SECCOMP_RET_ALLOW)
+}
+
+fn refuse(errno: i32) -> Code {
+    statement(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32)
+}
+
+/// Runs `then`, which must end in a verdict, if the loaded word passes the test.
+fn when(test: u32, k: u32, then: &[Code]) -> Code {
+    let then = then.concat();
+    [vec![Instruction { code: (BPF_JMP | test) as u16, jt: 0, jf: then.len() as u8, k }], then].concat()
+}
+
+fn is(value: i32, then: &[Code]) -> Code {
+    when(BPF_JEQ, value as u32, then)
+}
+
+fn on(call: c_long, then: &[Code]) -> Code {
+    when(BPF_JEQ, call as u32, then)
+}
+
+/// `has_unix_sockets` is for a kernel whose Landlock can keep them from the sockets of other programs.
+pub fn filter(sockets: Sockets, has_unix_sockets: bool) -> Code {
+    let denied = || refuse(libc::EACCES);
+    let kind = || [argument(1), statement(BPF_ALU | BPF_AND, SOCKET_KIND)].concat();
+    let only = |protocol| [argument(2), is(0, &[allow()]), is(protocol, &[allow()]), denied()];
+    let internet = [
+        kind(),
+        is(libc::SOCK_STREAM, &only(libc::IPPROTO_TCP)),
+        is(libc::SOCK_DGRAM, &only(libc::IPPROTO_UDP)),
+        denied(),
+    ];
+    let other_families = match sockets {
+        Sockets::Any => allow(),
+        Sockets::TcpAndUdp => {
+            [is(AF_INET, &internet), is(AF_INET6, &internet), is(AF_NETLINK, &[allow()]), denied()].concat()
+        }
+        Sockets::Local => denied(),
+    };
+    let unix = is(AF_UNIX, &[if has_unix_sockets { allow() } else { denied() }]);
+    let mut code = vec![
+        load(4),
+        when(BPF_JEQ, ARCHITECTURE.unwrap_or(0), &[statement(BPF_JMP | libc::BPF_JA, 1)]),
+        refuse(libc::ENOSYS),
+        load(0),
+        when(BPF_JGE, X32_CALLS, &[refuse(libc::ENOSYS)]),
+        on(libc::SYS_socket, &[argument(0), unix, other_families]),
+        // A limit set on another process can kill it.
+        on(libc::SYS_prlimit64, &[argument(0), is(0, &[allow()]), refuse(libc::EPERM)]),
+    ];
+    // A ring can make sockets, and the user's keyrings hold secrets.
+    let missing = [libc::SYS_io_uring_setup, libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key];
+    code.extend(missing.map(|call| on(call, &[refuse(libc::ENOSYS)])));
+    if !has_unix_sockets {
+        // One of a pair of datagram sockets can still send to any address.
+        let connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].map(|kind| is(kind, &[allow()])).concat();
+        code.push(on(libc::SYS_socketpair, &[kind(), connected, denied()]));
+    }
+    if sockets == Sockets::TcpAndUdp {
+        // TCP Fast Open connects without the call that Landlock checks.
+        for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
+            code.push(on(call, &[argument(flags), when(BPF_JSET, libc::MSG_FASTOPEN as u32, &[denied()]), allow()]));
+        }
+    }
+    code.push(allow());
+    code.concat()
+}

@@ -1,0 +1,168 @@
+use super::{assert_attempts, has_sandbox, refusal};
+use crate::support::*;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use std::net::{TcpListener, UdpSocket};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::{fs, thread};
+
+fn variable(session: &Session, name: &str) -> Value {
+    content(&session.call(call(1, "describe", json!({"variables": [name]}))))["variables"][name].clone()
+}
+
+#[test]
+fn a_child_gets_the_system_and_what_is_allowed_and_nothing_else() {
+    if !has_sandbox() {
+        return;
+    }
+    let setup = Setup::stateful("--sandbox --allowRead shown --allowWrite open").file("beside", "");
+    let gateway = setup.launched_by("mkdir shown open; touch shown/a; ln -s ../beside open/link; exec \"$@\"").start();
+    let session = Session::open(&gateway);
+    let attempts = [
+        ("read", "/etc/passwd", true),
+        ("list", "/usr/bin", true),
+        ("write", "/dev/null", true),
+        ("read", "shown/a", true),
+        ("write", "open/new", true),
+        ("write", "~/own", true),
+        ("write", "shown/a", false),
+        ("remove", "shown/a", false),
+        ("write", "new", false),
+        ("read", "beside", false),
+        ("read", "open/link", false),
+        ("list", "/tmp", false),
+        ("list", "/etc", false),
+    ];
+    assert_attempts(|request| session.call(request), &attempts);
+}
+
+#[test]
+fn the_gateways_files_stay_closed_inside_a_folder_that_is_allowed() {
+    if !has_sandbox() {
+        return;
+    }
+    let script = "mkdir -p data/keys/1; touch data/a data/keys/b; echo a-long-token >data/keys/1/token; \
+                  ln -s 1/token data/keys/token; exec \"$@\"";
+    let gateway =
+        Setup::stateless("--sandbox --allowWrite data --authTokenFile data/keys/token").launched_by(script).start();
+    gateway.wait_for_log("which the sandbox protects");
+    let attempts = [
+        ("write", "data/a", true),
+        ("read", "data/keys/b", true),
+        ("read", "data/keys/token", false),
+        ("write", "data/keys/1/token", false),
+        ("remove", "data/keys/token", false),
+    ];
+    assert_attempts(|request| gateway.post(request).header("X-API-Key", "a-long-token").reply(), &attempts);
+}
+
+#[test]
+fn a_link_in_the_place_of_an_allowed_folder_grants_nothing() {
+    if !has_sandbox() {
+        return;
+    }
+    let setup = Setup::stateless("--sandbox --allowWrite open").file("beside", "");
+    let gateway = setup.launched_by("mkdir open; exec \"$@\"").start();
+    fs::remove_dir(gateway.path("open")).unwrap();
+    std::os::unix::fs::symlink(".", gateway.path("open")).unwrap();
+    assert_attempts(|request| gateway.post(request).reply(), &[("read", "open/beside", false)]);
+}
+
+#[test]
+fn a_child_cannot_reach_the_gateway_or_a_sibling_and_its_folder_goes_with_it() {
+    if !has_sandbox() {
+        return;
+    }
+    let gateway = Setup::stateful("--sandbox").launched_by("exec \"$@\" 7<stdout").start();
+    let (first, second) = (Session::open(&gateway), Session::open(&gateway));
+    let described = second.call(describe());
+    let (sibling, parent) = (content(&described)["pid"].to_string(), content(&described)["parent"].to_string());
+    let folders = [&first, &second].map(|session| variable(session, "TMPDIR").as_str().unwrap().to_owned());
+    for pid in [&parent, &sibling] {
+        let environment = format!("/proc/{pid}/environ");
+        let attempts = [("signal", pid.as_str(), false), ("limit", pid, false), ("read", &environment, false)];
+        assert_attempts(|request| first.call(request), &attempts);
+    }
+    assert_attempts(|request| first.call(request), &[("write", "~/left", true), ("list", &folders[1], false)]);
+    let child = Process::find(sibling.parse().unwrap()).unwrap();
+    assert_contains(&child.read("status"), "NoNewPrivs:\t1");
+    assert_contains(&child.read("status"), "CapPrm:\t0000000000000000");
+    assert_eq!(child.descriptors().len(), 3);
+    assert!(folders.iter().all(|folder| Path::new(folder).is_dir()));
+    [first, second].iter().for_each(Session::delete);
+    wait_until("the folders have gone", || !folders.iter().any(|folder| Path::new(folder).exists()));
+    gateway.assert_nothing_left();
+}
+
+#[test]
+fn the_environment_is_minimal() {
+    if !has_sandbox() {
+        return;
+    }
+    let setup = Setup::stateful("--sandbox --passEnv PASSED").command("OWN=3 {fixture}");
+    let gateway = setup.variable("PASSED", "1").variable("API_KEY", "2").variable("LC_TIME", "C").start();
+    let session = Session::open(&gateway);
+    let seen = ["PASSED", "API_KEY", "OWN", "LC_TIME"].map(|name| variable(&session, name));
+    assert_eq!(json!(seen), json!(["1", null, "3", "C"]));
+    assert_eq!(variable(&session, "HOME"), variable(&session, "TMPDIR"));
+}
+
+#[test]
+fn the_network_is_any_or_some_ports_or_none() {
+    if !has_sandbox() {
+        return;
+    }
+    let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [listed, other] = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
+    let (udp, folder) = (UdpSocket::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+    let socket_path = folder.path().join("socket").display().to_string();
+    let _unix = UnixListener::bind(&socket_path).unwrap();
+    for (flags, [to_listed, to_other, has_udp]) in [
+        (String::new(), [true, true, true]),
+        (format!("--allowNet {}", listed.port()), [true, false, true]),
+        ("--allowNet none".into(), [false, false, false]),
+    ] {
+        let gateway = Setup::stateless("--sandbox").flags(&flags).start();
+        let attempts = [
+            ("tcp", &*listed.to_string(), to_listed),
+            ("tcp", &other.to_string(), to_other),
+            ("listen", "127.0.0.1:0", to_other),
+            ("udp", &udp.local_addr().unwrap().to_string(), has_udp),
+            ("unix", &socket_path, false),
+        ];
+        assert_attempts(|request| gateway.post(request).reply(), &attempts);
+    }
+}
+
+#[test]
+fn a_kernel_without_landlock_is_an_error_at_start() {
+    for (errno, cause) in [(libc::ENOSYS, "this kernel lacks it"), (libc::EOPNOTSUPP, "it is switched off")] {
+        let (refused, action) =
+            ([(libc::SYS_landlock_create_ruleset, Vec::new())].into(), SeccompAction::Errno(errno as u32));
+        let filter =
+            SeccompFilter::new(refused, SeccompAction::Allow, action, std::env::consts::ARCH.try_into().unwrap());
+        let program = BpfProgram::try_from(filter.unwrap()).unwrap();
+        // The filter binds only this thread and what it starts.
+        let start = move || {
+            seccompiler::apply_filter(&program).expect("the kernel has seccomp");
+            refusal(Setup::stateless("--sandbox"))
+        };
+        assert_contains(&thread::spawn(start).join().unwrap(), cause);
+    }
+}
+
+#[test]
+fn a_rule_that_would_do_nothing_is_an_error() {
+    for (flags, complaint) in [
+        ("--allowNet none", "--allowNet would confine nothing without --sandbox"),
+        ("--sandbox --allowNet example.com", "--allowNet must be none, or TCP ports"),
+        ("--sandbox --allowRead", "--allowRead needs a path"),
+        ("--sandbox --passEnv KEY=secret-word", "--passEnv KEY: give only a name"),
+        ("--childMemory lots", "--childMemory must be a size"),
+    ] {
+        assert_contains(&refusal(Setup::stateless(flags)), complaint);
+    }
+    if has_sandbox() {
+        assert_contains(&refusal(Setup::stateless("--sandbox --allowWrite missing")), "cannot allow missing");
+    }
+}
