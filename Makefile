@@ -1,6 +1,6 @@
 # Each target installs what it needs; the scripts are in .ci/.
 .DEFAULT_GOAL := help
-.PHONY: help run test lint interop static fuzz dist check-deploy check-install check-edge check-systemd check-reproducible
+.PHONY: help run test lint interop static fuzz dist check-deploy check-install check-edge check-systemd check-confinement check-reproducible
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 20
@@ -37,6 +37,9 @@ check-edge: ## Boot ARM machines with 64 MiB, and run the gateway there (ONLY=ar
 
 check-systemd: ## Run the unit of docs/deploy under systemd, in an emulated machine
 	.ci/check-systemd
+
+check-confinement: ## Check the limits on children in a real cgroup v2, in an emulated machine
+	.ci/check-confinement
 
 check-reproducible: ## Build the last commit a second time, and compare the bytes
 	.ci/check-reproducible

@@ -8,7 +8,7 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 
-from bench import calls, catalog, footprint, login, scale, sizes, spares, timeline
+from bench import calls, catalog, confinement, footprint, login, scale, sizes, spares, timeline
 from bench.run import Run
 from harness import contenders, markdown, paths, sandbox
 from harness.options import add_choice_list
@@ -32,6 +32,7 @@ TIDEGATE_ALONE = {
     "jwt": login.jwt,
     "merged": catalog.merged,
     "config": footprint.config,
+    "confinement": confinement.confinement,
 }
 SECTIONS = SIDE_BY_SIDE | TIDEGATE_ALONE
 
