@@ -74,7 +74,9 @@ def jwt(run: Run) -> None:
             token = client.get("/token").decode()
         protection = ["--oauthIssuer", f"http://{HOST}:{issuer.port}", "--baseUrl", AUDIENCE]
         loads = {}
-        for name, flags, headers in [("No token", [], {}), ("A JWT", protection, {"Authorization": f"Bearer {token}"})]:
+        bearer = {"Authorization": f"Bearer {token}"}
+        rows = [("No token", [], {}), ("A JWT that is ignored", [], bearer), ("A JWT", protection, bearer)]
+        for name, flags, headers in rows:
             gateway = stack.enter_context(launch(name, tidegate(*flags, stateful=True)))
             with closing(Client(gateway.port)) as client:
                 loads[name] = Load(gateway, [session_request(client.open_session(headers), headers=headers)])
