@@ -31,8 +31,8 @@ pub const LOCK_RETRY: Duration = Duration::from_millis(50);
 /// How often the store is read while another process waits for the user.
 pub const PROMPT_RETRY: Duration = Duration::from_millis(250);
 
-/// How many callers' tokens are remembered as checked.
-pub const CHECKED_TOKENS: usize = 4096;
+/// The most memory for remembering which tokens have been checked.
+pub const CHECKED_TOKEN_BYTES: usize = 2048 * KIB;
 /// A JWT's subject, or its client's id.
 pub const SUBJECT_BYTES: usize = 512;
 pub const SKEW_SECONDS: u64 = 60;

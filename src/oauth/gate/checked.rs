@@ -1,7 +1,7 @@
 //! Tokens that have passed, by digest, so that a signature is checked once and not on every call.
 
 use super::{Rejection, resource};
-use crate::base::budget::{Budget, Charge};
+use crate::base::budget::{Budget, Charge, Pool};
 use crate::config::identity::Identity;
 use crate::config::model::Config;
 use crate::limits;
@@ -30,6 +30,12 @@ pub struct Pass {
 }
 
 impl Pass {
+    /// A tree's nodes may be half empty.
+    fn bytes(&self) -> usize {
+        let paths: usize = self.paths.iter().flatten().map(|path| path.len() + 32).sum();
+        2 * size_of::<(Digest, Self)>() + self.identity.heap_bytes() + paths
+    }
+
     pub fn admit(&self, config: &Config, path: &str) -> Result<Rc<Identity>, Rejection> {
         let is_meant = |paths: &Vec<String>| paths.iter().any(|granted| resource::covers(config, granted, path));
         if self.paths.as_ref().is_none_or(is_meant) { Ok(self.identity.clone()) } else { Err(WRONG_AUDIENCE) }
@@ -37,39 +43,49 @@ impl Pass {
 }
 
 pub struct Checked {
-    passes: BTreeMap<Digest, (Pass, Charge)>,
-    budget: Budget,
+    passes: BTreeMap<Digest, Pass>,
+    charge: Charge,
+    /// Nothing evicts these for a session, so they get only a small part of the records' memory.
+    most_bytes: usize,
     swept_at: u64,
 }
 
 impl Checked {
     pub fn new(budget: &Budget) -> Self {
-        Self { passes: BTreeMap::new(), budget: budget.clone(), swept_at: 0 }
+        let most_bytes = (budget.limit(Pool::Record) / 16).min(limits::CHECKED_TOKEN_BYTES);
+        Self { passes: BTreeMap::new(), charge: budget.nothing(Pool::Record), most_bytes, swept_at: 0 }
     }
 
     pub fn find(&self, digest: &Digest, unix_seconds: u64) -> Option<&Pass> {
-        self.passes.get(digest).map(|(pass, _)| pass).filter(|pass| unix_seconds < pass.expires)
+        self.passes.get(digest).filter(|pass| unix_seconds < pass.expires)
     }
 
     /// Without room a token is just checked again next time.
     pub fn keep(&mut self, digest: Digest, pass: Pass, unix_seconds: u64) {
         if std::mem::replace(&mut self.swept_at, unix_seconds) != unix_seconds {
-            self.passes.retain(|_, (pass, _)| unix_seconds < pass.expires);
+            self.passes.retain(|_, pass| unix_seconds < pass.expires);
+            self.charge.set(self.passes.values().map(Pass::bytes).sum());
         }
-        if self.passes.len() >= limits::CHECKED_TOKENS {
+        self.forget(&digest);
+        while self.charge.bytes() + pass.bytes() > self.most_bytes {
             // The neighbour of a digest is as good as a random choice.
-            let victim = self.passes.range(digest..).chain(&self.passes).map(|(digest, _)| *digest).next();
-            victim.and_then(|victim| self.passes.remove(&victim));
+            let Some((&victim, _)) = self.passes.range(digest..).chain(&self.passes).next() else { return };
+            self.forget(&victim);
         }
-        let paths: usize = pass.paths.iter().flatten().map(|path| path.len() + 32).sum();
-        let bytes = 2 * size_of::<(Digest, Pass, Charge)>() + pass.identity.heap_bytes() + paths;
-        if let Some(charge) = self.budget.waiting_record(bytes) {
-            self.passes.insert(digest, (pass, charge));
+        if self.charge.try_add(pass.bytes()) {
+            self.passes.insert(digest, pass);
+        }
+    }
+
+    fn forget(&mut self, digest: &Digest) {
+        if let Some(pass) = self.passes.remove(digest) {
+            self.charge.set(self.charge.bytes() - pass.bytes());
         }
     }
 
     pub fn clear(&mut self) {
         self.passes.clear();
+        self.charge.set(0);
     }
 }
 
@@ -80,12 +96,12 @@ mod tests {
 
     #[test]
     fn it_is_bounded_and_forgets_what_has_expired() {
-        let budget = Budget::new(64 * limits::MIB, limits::MIB);
+        let budget = Budget::new(limits::MIN_MEMORY, limits::MIB);
         let identity = Rc::new(Identity { proof: Proof::Token([0; 20]), name: "a".into(), rights: None });
         let pass = |expires| Pass { identity: identity.clone(), paths: None, expires };
         let mut checked = Checked::new(&budget);
-        (0..2 * limits::CHECKED_TOKENS).for_each(|number| checked.keep(digest(&number.to_string()), pass(10), 1));
-        assert_eq!(checked.passes.len(), limits::CHECKED_TOKENS);
+        (0..10_000).for_each(|number| checked.keep(digest(&number.to_string()), pass(10), 1));
+        assert_eq!(checked.passes.len(), budget.limit(Pool::Record) / 16 / pass(0).bytes());
         checked.keep(digest("last"), pass(20), 10);
         assert_eq!(checked.passes.len(), 1);
         assert_eq!([19, 20].map(|at| checked.find(&digest("last"), at).is_some()), [true, false]);
