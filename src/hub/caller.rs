@@ -14,6 +14,13 @@ pub struct OwnEnvironment {
     owner: Option<Rc<Identity>>,
 }
 
+impl OwnEnvironment {
+    /// A child with these variables counts for their owner, whoever has asked for it.
+    pub fn quota(&self) -> Option<Quota> {
+        Quota::of(self.owner.as_ref()?)
+    }
+}
+
 pub type Variables = Option<Rc<OwnEnvironment>>;
 
 /// A caller's `maxChildren`.
@@ -21,6 +28,12 @@ pub type Variables = Option<Rc<OwnEnvironment>>;
 pub struct Quota {
     pub name: Rc<str>,
     pub most: usize,
+}
+
+impl Quota {
+    fn of(identity: &Identity) -> Option<Self> {
+        Some(Self { most: identity.rights.as_ref()?.max_children?, name: identity.name.clone() })
+    }
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -62,7 +75,7 @@ impl Caller {
     }
 
     pub fn quota(&self) -> Option<Quota> {
-        Some(Quota { most: self.rights()?.max_children?, name: self.name()?.clone() })
+        Quota::of(self.identity.as_ref()?)
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -24,7 +24,10 @@ impl Hub {
         let (config, terms) =
             (self.servers.get(server)?.config().clone(), hello.as_ref().and_then(Hello::terms).cloned());
         let id = self.links.add(&self.cx, server, config, variables.clone(), hello)?;
-        self.leases.add(id, server, role, variables, terms.as_ref());
+        if let Some(quota) = variables.as_ref().and_then(|own| own.quota()) {
+ self.admission.set_quota(id, quota);
+}
+ self.leases.add(id, server, role, variables, terms.as_ref());
         self.queue_link(id)?;
         Ok(id)
     }
