@@ -23,6 +23,7 @@ SECTIONS
     .cold.rest ALIGN(0x1000) + 0x2000 :
     {
         *libunwind.a:*(.text .text.*)
+        *(.text.*8tidegate7observe* .text.*6router6status* .text.*5front7command*)
         *(.text.*regex_lite* .text.*4toml* .text.*toml_* .text.*toml..* .text.*yaml_rust2*)
         /* A name that only ends in one of these is common code, such as Vec's, that this crate was the first to use. */
         *(.text.*backtrace_rs* .text.*gimli[0-9]* .text.*addr2line[0-9]* .text.*rustc_demangle[0-9]*)

@@ -14,6 +14,7 @@ mod limits;
 mod mcp;
 #[cfg(feature = "oauth")]
 mod oauth;
+mod observe;
 mod reactor;
 mod rpc;
 mod sys;
@@ -27,10 +28,11 @@ use base::logging::{self, Format, Sink};
 use config::build::DEMO_SERVER;
 use config::cli::{self, Settings};
 use config::model::{Config, Output};
+use config::one_off::OneOff;
 use mcp::names::Secret;
 use reactor::Reactor;
 use reactor::linux::Linux;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -70,12 +72,18 @@ fn run(format: &mut Format) -> Result<u8, String> {
     let ignored = settings.warnings.clone();
     let config = Config::new(settings)
         .inspect_err(|_| ignored.iter().for_each(|it| logging::write_now(log::Level::Warn, it, *format)))?;
-    let needs_stdout = config.output == Output::Stdio || config.check || config.login_command.is_some();
-    logging::init(level, *format, if needs_stdout { Sink::Stderr } else { Sink::Stdout });
+    let needs_stdout = config.output == Output::Stdio || config.is_one_off();
+    // What a command prints is its result, so it logs only trouble unless it is asked for more.
+    let is_terse = config.one_off.is_some() && config.settings.text("logLevel").is_none();
+    logging::init(
+        if is_terse { log::LevelFilter::Warn } else { level },
+        *format,
+        if needs_stdout { Sink::Stderr } else { Sink::Stdout },
+    );
     config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     report_unserved(&config, *format);
     let fails_check = config.check && !config.unserved.is_empty();
-    let is_silent = level == log::LevelFilter::Off && !config.check && config.login_command.is_none();
+    let is_silent = level == log::LevelFilter::Off && !config.is_one_off();
     match serve(Rc::new(config), parent)? {
         0 if fails_check => Ok(1),
         code @ 1.. if is_silent => {
@@ -117,8 +125,15 @@ fn serve(config: Rc<Config>, parent: u32) -> Result<u8, String> {
         let terminal = reactor.os.open_terminal();
         reactor.run_login_command(login_command, terminal);
     }
+    match &config.one_off {
+        Some(OneOff::Tools(command)) => reactor
+            .run_command(Linux::open_stdio, command, io::stdout().is_terminal())
+            .map_err(|error| format!("cannot use stdin and stdout: {error}"))?,
+        Some(OneOff::Inquiry(inquiry)) => reactor.inquire(inquiry),
+        None => {}
+    }
     match config.output {
-        _ if config.check || config.login_command.is_some() => {}
+        _ if config.is_one_off() => {}
         Output::Stdio => {
             reactor.serve_stdio(Linux::open_stdio).map_err(|error| format!("cannot use stdin and stdout: {error}"))?
         }
@@ -163,6 +178,9 @@ fn announce(config: &Config, address: SocketAddr) {
         if config.output.serves(transport) {
             log::info!("{name} endpoint: {scheme}{secure}://{host}{path}");
         }
+    }
+    if let Some(path) = &http.status_path {
+        log::info!("Status: http{secure}://{host}{path}");
     }
     if config.is_from_file {
         log::info!(

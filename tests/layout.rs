@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&[&str]; 11] = [
+const LAYERS: [&[&str]; 12] = [
     &["limits"],
     &["sys"],
     &["base"],
@@ -12,6 +12,7 @@ const LAYERS: [&[&str]; 11] = [
     &["mcp"],
     &["config"],
     &["fetch"],
+    &["observe"],
     &["oauth"],
     &["hub"],
     &["front", "back"],
@@ -62,7 +63,8 @@ fn the_reference_has_every_flag_of_the_help() {
     assert_eq!(names(&reference, "| `--"), names(&help, "  --"));
 }
 
-const PARTS: [&str; 8] = ["admission", "calls", "catalog", "clients", "links", "policy", "questions", "servers"];
+const PARTS: [&str; 9] =
+    ["admission", "calls", "catalog", "clients", "history", "links", "policy", "questions", "servers"];
 
 /// The word after each `prefix`. After `prefix{`, the first word of each item in the braces.
 fn names_after<'a>(text: &'a str, prefix: &str) -> Vec<&'a str> {

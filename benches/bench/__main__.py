@@ -8,7 +8,7 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 
-from bench import calls, catalog, confinement, footprint, login, scale, sizes, spares, timeline
+from bench import calls, catalog, confinement, footprint, login, observing, scale, sizes, spares, timeline
 from bench.run import Run
 from harness import contenders, markdown, paths, sandbox
 from harness.options import add_choice_list
@@ -31,6 +31,7 @@ TIDEGATE_ALONE = {
     "login": login.login,
     "jwt": login.jwt,
     "merged": catalog.merged,
+    "observing": observing.observing,
     "config": footprint.config,
     "confinement": confinement.confinement,
 }

@@ -116,10 +116,12 @@ struct Fields<'a, W>(&'a mut W, Format);
 
 impl<W: Write> VisitSource<'_> for Fields<'_, W> {
     fn visit_pair(&mut self, key: Key, value: Value) -> Result<(), kv::Error> {
+        // A field that does not apply to this line.
+        if value.to_borrowed_str() == Some("") {
+            return Ok(());
+        }
         let Self(out, format) = self;
-        let is_word = |text: &str| {
-            !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/_-.".contains(&byte))
-        };
+        let is_word = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/_-.".contains(&byte));
         let quoted = value.to_borrowed_str().is_some_and(|text| *format == Format::Json || !is_word(text));
         match format {
             Format::Text => write!(out, " {key}="),

@@ -16,6 +16,23 @@ impl Histogram {
         self.counts[BUCKETS_MS.iter().take_while(|&&bound| time > Duration::from_millis(bound)).count()] += 1;
         self.sum += time;
     }
+
+    pub fn mean(&self) -> Option<Duration> {
+        self.sum
+            .as_micros()
+            .checked_div(self.counts.iter().sum::<u64>().into())
+            .map(|it| Duration::from_micros(it as u64))
+    }
+
+    /// The lowest bucket's bound within which this share of the times lies.
+    pub fn bound_of(&self, percent: u64) -> Option<Duration> {
+        let (total, mut within) = (self.counts.iter().sum::<u64>(), 0);
+        let position = self.counts.iter().position(|count| {
+            within += count;
+            within > 0 && within * 100 >= total * percent
+        });
+        BUCKETS_MS.get(position?).map(|&bound| Duration::from_millis(bound))
+    }
 }
 
 #[derive(Default)]

@@ -7,8 +7,10 @@ use super::confinement::Request;
 use super::file::Servers;
 use super::model::{CatalogConfig, Config, Http, Limits, Output, Policy, ServerConfig, Source, SpareCount};
 use super::oauth::{self, OAuthConfig};
+use super::one_off::OneOff;
 use super::remote::{self, RemoteConfig, Transport};
 use super::sandbox::Sandbox;
+use super::telemetry::TraceConfig;
 use super::{cgroup, file, protections, units};
 use crate::base::logging::Format;
 use crate::limits;
@@ -37,12 +39,15 @@ fn choice<T: Copy>(settings: &Settings, name: &str, choices: &[(&str, T)]) -> Re
 }
 
 impl Config {
-    pub fn new(settings: Settings) -> Result<Self, String> {
+    pub fn new(mut settings: Settings) -> Result<Self, String> {
+        let one_off = OneOff::take_from(&mut settings)?;
+        let is_inquiry = matches!(one_off, Some(OneOff::Inquiry(_)));
         let mut warnings = settings.warnings.clone();
         let mut headers = remote::parse_header_flags(settings.list("header").unwrap_or_default(), &mut warnings)?;
         let (is_from_file, is_demo) = (settings.text("config").is_some(), settings.is_on("demo")?);
         let access = Access::new(&settings, &mut warnings)?;
-        let mut servers = servers(&settings, &access, &mut headers, &mut warnings)?;
+        let mut servers =
+            if is_inquiry { Servers::default() } else { servers(&settings, &access, &mut headers, &mut warnings)? };
         let login_command = oauth::login_command(&settings, &mut servers)?;
         let Servers { served: servers, unserved, text } = servers;
         oauth::check_unused_flags(&settings, &servers, &mut warnings)?;
@@ -53,21 +58,22 @@ impl Config {
             }
         }
         let is_bridge = !is_from_file && servers.iter().all(ServerConfig::is_remote);
-        let output = output(&settings, is_from_file, is_bridge)?;
+        let output = if one_off.is_some() { Output::Stdio } else { output(&settings, is_from_file, is_bridge)? };
+        let is_stdio_front = output == Output::Stdio && one_off.is_none();
         if !is_bridge && settings.text("oauth2Bearer").is_some_and(|token| !token.is_empty()) {
             warnings.push("--oauth2Bearer protects nothing when listening, and is not sent; use --authToken".into());
         }
         if !is_bridge && settings.text("headerFile").is_some() {
             warnings.push("Ignoring --headerFile, which is for --streamableHttp and --sse".into());
         }
-        if output == Output::Stdio && settings.list("authToken").or(settings.list("authTokenFile")).is_some() {
+        if is_stdio_front && settings.list("authToken").or(settings.list("authTokenFile")).is_some() {
             warnings.push("--authToken is for listening, and is not sent to a remote; use --oauth2Bearer".into());
         }
         let proxies = remote::Proxies::new(&settings);
         if servers.iter().any(|it| matches!(&it.source, Source::Remote(it) if proxies.is_bypassed_for(&it.origin))) {
             warnings.push("Ignoring ALL_PROXY and connecting directly: only http:// proxies are supported".into());
         }
-        if output == Output::Stdio && access.knows_callers() {
+        if is_stdio_front && access.knows_callers() {
             return Err("--callers, --oauthIssuer and --authKeyFile are for listening: stdio carries no token".into());
         }
         for name in access.named_servers().filter(|name| !servers.iter().any(|server| server.name == **name)) {
@@ -95,6 +101,8 @@ impl Config {
             debuggable: settings.is_on("debuggable")?,
             check: settings.is_on("check")?,
             login_command,
+            one_off,
+            traces: if is_inquiry { None } else { TraceConfig::new(&settings, &mut warnings) },
             warnings,
             settings,
         })
@@ -182,7 +190,10 @@ fn catalog(settings: &Settings, servers: &[ServerConfig], warnings: &mut Vec<Str
     if file.is_some() && servers_file.is_none() && !servers.iter().any(|server| server.policy.caches_lists()) {
         warnings.push("--catalogFile has nothing to keep without --cacheLists or --config".into());
     }
-    let list_timeout = settings.time("listTimeout")?.unwrap_or(limits::LIST_TIMEOUT);
+    // A command cannot be told later of a server that was slow.
+    let is_command = settings.list("list").or(settings.list("call")).is_some();
+    let list_timeout =
+        settings.time("listTimeout")?.unwrap_or(if is_command { limits::TRIAL_TIMEOUT } else { limits::LIST_TIMEOUT });
     if list_timeout.is_zero() {
         return Err("--listTimeout must be more than 0".into());
     }
@@ -307,6 +318,7 @@ fn http(settings: &Settings, headers: &remote::Headers) -> Result<Http, String> 
         health_paths: settings.list("healthEndpoint").unwrap_or_default().iter().map(|path| route(path)).collect(),
         ready_path: path("readyEndpoint")?,
         metrics_path: path("metricsEndpoint")?,
+        status_path: path("statusEndpoint")?,
         json_response: settings.is_on("jsonResponse")?,
         keep_alive: Some(settings.time("keepAlive")?.unwrap_or(limits::KEEP_ALIVE)).filter(|time| !time.is_zero()),
         response_headers: remote::header_lines(headers),

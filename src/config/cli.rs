@@ -3,7 +3,7 @@
 
 use super::flags::{self, Flag, Takes};
 use super::protections::{self, squash};
-use super::units;
+use super::{one_off, units};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Write;
@@ -139,9 +139,9 @@ impl Settings {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             let Some(rest) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
             // Images often set TIDEGATE_VERSION and the like for purposes of their own.
-            let Some(flag) =
-                near_miss(rest).filter(|flag| !matches!(flag.name, "help" | "version" | "login" | "logout"))
-            else {
+            let Some(flag) = near_miss(rest).filter(|flag| {
+                !matches!(flag.name, "help" | "version" | "login" | "logout") && !one_off::FLAGS.contains(&flag.name)
+            }) else {
                 self.unknown_variables.push(name.into_owned());
                 continue;
             };
@@ -162,6 +162,11 @@ impl Settings {
             self.values.entry(flag.name).or_insert(values);
         }
         Ok(())
+    }
+
+    pub(super) fn keep_only(&mut self, flags: &[&str]) {
+        self.values.retain(|flag, _| flags.contains(flag));
+        self.unknown_variables.clear();
     }
 
     pub fn list(&self, name: &str) -> Option<&[String]> {

@@ -41,6 +41,14 @@ impl Fingerprint {
         Self { digest: short_digest(&format!("{:?}", (&server.name, source, patterns))), secrets }
     }
 
+    /// With `more` values that the server was given, and longest first, so that no part of one is left.
+    pub fn secrets_with(self, more: impl Iterator<Item = String>) -> Vec<String> {
+        let mut secrets: Vec<String> =
+            self.secrets.into_iter().chain(more).filter(|it| it.len() >= SHORTEST_SECRET).collect();
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets
+    }
+
     /// Whether a server has repeated one in `json`.
     pub fn has_secret_in(&self, json: &str) -> bool {
         let mut secrets = self.secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET);

@@ -16,12 +16,14 @@ mod flags;
 pub mod identity;
 pub mod model;
 pub mod oauth;
+pub mod one_off;
 mod problem;
 mod protections;
 mod reading;
 pub mod remote;
 pub mod sandbox;
 mod syntax;
+pub mod telemetry;
 mod units;
 mod variables;
 

@@ -4,7 +4,9 @@ use super::access::Access;
 use super::cli::Settings;
 use super::command::Launch;
 use super::oauth::LoginCommand;
+use super::one_off::OneOff;
 use super::remote::RemoteConfig;
+use super::telemetry::TraceConfig;
 use crate::mcp::tools::{ToolAccess, ToolFilter};
 use crate::mcp::version::Version;
 use std::net::IpAddr;
@@ -140,6 +142,7 @@ pub struct Http {
     pub health_paths: Vec<String>,
     pub ready_path: Option<String>,
     pub metrics_path: Option<String>,
+    pub status_path: Option<String>,
     pub json_response: bool,
     pub keep_alive: Option<Duration>,
     /// Whole header lines for every response.
@@ -177,12 +180,19 @@ pub struct Config {
     pub debuggable: bool,
     pub check: bool,
     pub login_command: Option<LoginCommand>,
+    pub one_off: Option<OneOff>,
+    pub traces: Option<Rc<TraceConfig>>,
     pub warnings: Vec<String>,
     /// What this was built from, for a reload.
     pub settings: Settings,
 }
 
 impl Config {
+    /// Whether it does one thing and exits, in place of serving.
+    pub fn is_one_off(&self) -> bool {
+        self.check || self.login_command.is_some() || self.one_off.is_some()
+    }
+
     /// Whether SIGHUP reloads it.
     pub fn is_reloadable(&self) -> bool {
         self.is_from_file || self.access.knows_callers()

@@ -1,8 +1,8 @@
-//! The routes that involve no server: health, readiness, metrics and CORS preflight.
+//! The routes that involve no server: health, readiness, metrics, the status and CORS preflight.
 
 use super::context::Context;
 use super::responder::Responder;
-use super::response::Served;
+use super::response::{Report, Served};
 use crate::config::access::Cors;
 use compact_str::CompactString;
 
@@ -12,7 +12,7 @@ const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 pub enum Page {
     Health,
     Readiness,
-    Metrics,
+    Report(Report),
     /// With the headers that a preflight asks about.
     Options(CompactString),
 }
@@ -24,7 +24,7 @@ pub fn serve(context: &mut Context, responder: &Responder, page: &Page) -> Serve
             None => responder.text(context, 200, PLAIN_TEXT, "ok").into(),
             Some(reason) => responder.text(context, 503, PLAIN_TEXT, reason).into(),
         },
-        Page::Metrics => Served::Metrics,
+        Page::Report(report) => Served::Report(*report),
         Page::Options(_)
             if matches!(context.hub.config.access.cors, Cors::Off) && responder.allowed_origin.is_none() =>
         {

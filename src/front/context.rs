@@ -28,7 +28,7 @@ pub enum Appetite {
     Always,
     /// Further input waits for the response to end.
     Responding,
-    Metrics,
+    Reporting,
     /// The connection ends once its output has left.
     Closing,
 }

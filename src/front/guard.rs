@@ -93,7 +93,20 @@ pub fn identify(context: &mut Context, head: &Head, responder: &mut Responder) -
     Ok(Caller::new(identity, entries))
 }
 
-/// Metrics name every server, whichever ones the caller may use.
+pub fn not_local() -> Fault {
+    Fault::http(403, "Without a token (--authToken) the status is shown only on the gateway's own machine")
+}
+
+/// A request from loopback may still be a proxy's, or that of a web page from elsewhere.
+pub fn check_local(head: &Head, host: Option<&[u8]>) -> Result<(), Fault> {
+    let is_forwarded = ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| head.text(name).is_some());
+    let is_own_page =
+        head.text("origin").is_none_or(|origin| origin.split_once("://").is_some_and(|it| is_loopback(it.1)));
+    let names_loopback = host.and_then(|host| str::from_utf8(host).ok()).is_some_and(is_loopback);
+    if names_loopback && is_own_page && !is_forwarded { Ok(()) } else { Err(not_local()) }
+}
+
+/// Metrics and the status name every server, whichever ones the caller may use.
 pub fn check_status_right(caller: &Caller) -> Result<(), Fault> {
     match caller.rights().is_none_or(|rights| rights.may_see_status) {
         true => Ok(()),

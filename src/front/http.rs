@@ -3,7 +3,7 @@
 use super::context::{Appetite, Context};
 use super::request::{Accepted, HeldHead, Refusal, Request};
 use super::responder::{Denial, Responder};
-use super::response::{Response, Served};
+use super::response::{Report, Response, Served};
 use super::router::Route;
 use super::websocket::WebSocket;
 use super::{admin, oauth, sse, streamable};
@@ -24,7 +24,7 @@ enum Phase {
     /// The small body of a request that has been answered already.
     Skipping(Body),
     Responding(Response),
-    Metrics,
+    Reporting(Report),
     Closing,
 }
 
@@ -51,7 +51,7 @@ impl Http {
             Phase::Skipping(_) => Appetite::Reading(0),
             Phase::Body(upload) => Appetite::Reading(upload.body.announced()),
             Phase::AwaitingKeys(_) | Phase::Responding(_) => Appetite::Responding,
-            Phase::Metrics => Appetite::Metrics,
+            Phase::Reporting(_) => Appetite::Reporting,
             Phase::Closing => Appetite::Closing,
         }
     }
@@ -114,7 +114,7 @@ impl Http {
                 Err(fault) => self.refuse_and_close(context, &fault),
             },
             Phase::Skipping(body) => self.skip(context, body, input),
-            phase @ (Phase::AwaitingKeys(_) | Phase::Responding(_) | Phase::Metrics | Phase::Closing) => {
+            phase @ (Phase::AwaitingKeys(_) | Phase::Responding(_) | Phase::Reporting(_) | Phase::Closing) => {
                 self.phase = phase
             }
         }
@@ -208,7 +208,7 @@ impl Http {
         };
         match served.unwrap_or_else(|fault| responder.fault(context, &fault, None).into()) {
             Served::Answered => self.finish(context),
-            Served::Metrics => self.phase = Phase::Metrics,
+            Served::Report(report) => self.phase = Phase::Reporting(report),
             Served::Pending(mut response) => {
                 self.deadline = response.start(context, &mut self.responder);
                 self.phase = Phase::Responding(response);
@@ -216,8 +216,15 @@ impl Http {
         }
     }
 
-    pub fn send_metrics(&mut self, context: &mut Context, page: &str) {
-        self.responder.text(context, 200, "text/plain; version=0.0.4; charset=utf-8", page);
+    pub fn awaited_report(&self) -> Option<Report> {
+        if let Phase::Reporting(report) = self.phase { Some(report) } else { None }
+    }
+
+    /// `headers` is whole lines.
+    pub fn send_report(&mut self, context: &mut Context, content_type: &str, headers: &str, body: &str) {
+        self.responder.begin(context, 200);
+        context.outbox.push(headers);
+        self.responder.end_with_text(context, content_type, body);
         self.finish(context);
     }
 
@@ -253,7 +260,7 @@ impl Http {
             }
             Phase::AwaitingKeys(_) => self.refuse_and_close(context, &Denial::lacks_keys()),
             Phase::Responding(response) => self.deadline = response.keep_alive(context, &mut self.responder),
-            Phase::Idle | Phase::Metrics | Phase::Closing => (self.phase, self.deadline) = (Phase::Closing, None),
+            Phase::Idle | Phase::Reporting(_) | Phase::Closing => (self.phase, self.deadline) = (Phase::Closing, None),
         }
     }
 }

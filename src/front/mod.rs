@@ -2,6 +2,7 @@
 
 mod admin;
 mod channel;
+pub mod command;
 mod context;
 mod guard;
 mod head;
@@ -18,6 +19,8 @@ mod streamable;
 mod websocket;
 
 pub use context::{Appetite, Context};
+pub use guard::not_local;
+pub use response::Report;
 
 use crate::base::Time;
 use crate::config::identity::Identity;
@@ -29,6 +32,7 @@ pub enum Front {
     Http(http::Http),
     WebSocket(Box<websocket::WebSocket>),
     Stdio(Box<stdio::Stdio>),
+    Command(Box<command::Command>),
 }
 
 impl Front {
@@ -37,6 +41,7 @@ impl Front {
             Self::Http(http) => http.appetite(),
             Self::WebSocket(socket) => socket.appetite(),
             Self::Stdio(stdio) => stdio.appetite(),
+            Self::Command(command) => command.appetite(),
         }
     }
 
@@ -44,7 +49,7 @@ impl Front {
         match self {
             Self::Http(http) => http.deadline,
             Self::WebSocket(socket) => socket.deadline,
-            Self::Stdio(_) => None,
+            Self::Stdio(_) | Self::Command(_) => None,
         }
     }
 
@@ -58,6 +63,7 @@ impl Front {
             }
             Self::WebSocket(socket) => socket.handle_input(context, input),
             Self::Stdio(stdio) => stdio.handle_input(context, input),
+            Self::Command(_) => *input = &[],
         }
     }
 
@@ -86,6 +92,7 @@ impl Front {
             Self::Http(http) => http.handle_order(context, order),
             Self::WebSocket(socket) => socket.handle_order(context, order),
             Self::Stdio(stdio) => stdio.handle_order(context, order),
+            Self::Command(command) => command.handle_order(context, order),
         }
     }
 
@@ -93,7 +100,7 @@ impl Front {
         match self {
             Self::Http(http) => http.handle_timeout(context),
             Self::WebSocket(socket) => socket.handle_timeout(context),
-            Self::Stdio(_) => {}
+            Self::Stdio(_) | Self::Command(_) => {}
         }
     }
 
@@ -103,6 +110,7 @@ impl Front {
             Self::Http(http) => http.refuse_and_close(context, fault),
             Self::WebSocket(socket) => socket.close_for_memory(context),
             Self::Stdio(stdio) => stdio.skip_line(context, fault),
+            Self::Command(_) => {}
         }
     }
 
@@ -111,6 +119,7 @@ impl Front {
             Self::Http(http) => http.stream(),
             Self::WebSocket(socket) => Some(socket.channel.stream),
             Self::Stdio(stdio) => Some(stdio.channel.stream),
+            Self::Command(command) => Some(command.channel.stream),
         };
         if let Some(stream) = stream {
             hub.handle_detached(stream, conn);

@@ -4,6 +4,7 @@ use super::admin::Page;
 use super::context::Context;
 use super::head::Head;
 use super::responder::{Denial, Responder};
+use super::response::Report;
 use super::router::{self, Route};
 use super::{guard, oauth};
 use crate::base::budget::Charge;
@@ -11,6 +12,7 @@ use crate::codec::body::{Body, Framing};
 use crate::codec::http_head;
 use crate::hub::ports::Caller;
 use crate::limits;
+use crate::observe::trace_context::{TRACEPARENT, TraceContext};
 use crate::rpc::fault::Fault;
 use std::mem::MaybeUninit;
 
@@ -166,10 +168,19 @@ impl Request {
         }
         origin?;
         guard::check_host(access, host)?;
-        let caller = guard::identify(context, head, responder)?;
-        let route = router::route(context.hub, head)?;
-        if matches!(route, Route::Admin(Page::Metrics)) {
+        let (route, caller) = if router::wants_status_page(&context.hub.config, head) {
+            (Route::Admin(Page::Report(Report::StatusPage)), Caller::default())
+        } else {
+            let caller = guard::identify(context, head, responder)?;
+            (router::route(context.hub, head)?, caller)
+        };
+        if let Route::Admin(Page::Report(report)) = route {
             guard::check_status_right(&caller)?;
+            if report != Report::Metrics && !context.hub.config.access.demands_token() {
+                guard::check_local(head, host)?;
+            }
+        } else if context.hub.tracer.is_some() {
+            responder.trace_header = head.text(TRACEPARENT).and_then(TraceContext::parse).map(Box::new);
         }
         Ok((route, caller))
     }

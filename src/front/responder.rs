@@ -5,6 +5,7 @@ use crate::base::budget::Pool;
 use crate::base::message::Message;
 use crate::config::access::Cors;
 use crate::mcp::names::SessionName;
+use crate::observe::trace_context::TraceContext;
 use crate::rpc::fault::Fault;
 
 /// The whole response has been written.
@@ -46,6 +47,8 @@ pub struct Responder {
     pub is_in_session: bool,
     /// The seconds that a caller past its rate must wait.
     pub retry_after: u8,
+    /// Read only when there is a collector.
+    pub trace_header: Option<Box<TraceContext>>,
 }
 
 const BEARER: &str = r#"Bearer realm="tidegate""#;

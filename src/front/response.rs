@@ -29,7 +29,15 @@ pub enum Form {
 pub enum Served {
     Answered,
     Pending(Response),
+    Report(Report),
+}
+
+/// A response that the reactor writes, since it needs what only that knows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Report {
     Metrics,
+    Status,
+    StatusPage,
 }
 
 impl From<Answered> for Served {

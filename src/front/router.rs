@@ -2,6 +2,7 @@
 
 use super::admin::Page;
 use super::head::Head;
+use super::response::Report;
 use super::{oauth, streamable, websocket};
 use crate::codec::http_head;
 use crate::config::model::{Config, Output};
@@ -80,7 +81,16 @@ pub fn route(hub: &Hub, head: &Head) -> Result<Route, Fault> {
         streamable::check_content(head).map_err(|fault| Fault { status: 400, ..fault })?;
         return Ok(Route::SseMessage(server, session.into()));
     }
-    if reads(head, http.metrics_path.as_ref()) { Ok(Route::Admin(Page::Metrics)) } else { Err(not_found(&hub.config)) }
+    let reports = [(Report::Metrics, &http.metrics_path), (Report::Status, &http.status_path)];
+    let (report, _) =
+        reports.into_iter().find(|(_, path)| reads(head, path.as_ref())).ok_or_else(|| not_found(&hub.config))?;
+    Ok(Route::Admin(Page::Report(report)))
+}
+
+/// Whether a browser asks for the status. Its page holds no data, and asks for the token itself.
+pub fn wants_status_page(config: &Config, head: &Head) -> bool {
+    reads(head, config.http.status_path.as_ref())
+        && http_head::list(head.headers, "accept").any(|range| http_head::is_media_type(range, "text/html"))
 }
 
 fn not_found(config: &Config) -> Fault {

@@ -38,6 +38,7 @@ pub fn post(
     body: Frame,
 ) -> Result<Served, Fault> {
     let mut sender = Sender::new(server, caller);
+    sender.trace_header = responder.trace_header.as_deref().copied();
     if let Some(SessionName::Stored(secret)) = SessionName::parse(id) {
         sender.session = context.hub.find_session(secret, &sender, true);
     }

@@ -152,7 +152,9 @@ pub fn serve(
     body: Frame,
 ) -> Result<Served, Fault> {
     let has_sessions = context.hub.is_stateful(server) && !headers.is_modern();
-    let mut endpoint = Endpoint { context, responder, sender: Sender::new(server, caller), headers };
+    let mut sender = Sender::new(server, caller);
+    sender.trace_header = responder.trace_header.as_deref().copied();
+    let mut endpoint = Endpoint { context, responder, sender, headers };
     match (endpoint.headers.verb, has_sessions) {
         (Verb::Post, _) => {
             let mut outline = Outline::default();

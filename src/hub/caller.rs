@@ -15,6 +15,10 @@ pub struct OwnEnvironment {
 }
 
 impl OwnEnvironment {
+    pub fn owner_name(&self) -> Option<&str> {
+        self.owner.as_ref().map(|owner| &*owner.name)
+    }
+
     /// A child with these variables counts for their owner, whoever has asked for it.
     pub fn quota(&self) -> Option<Quota> {
         Quota::of(self.owner.as_ref()?)

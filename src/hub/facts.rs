@@ -100,6 +100,10 @@ pub enum Outcome {
 
 impl Outcome {
     pub const NAMES: [&str; 6] = ["ok", "error", "cancelled", "timeout", "refused", "failed"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
 }
 
 /// What about a client changes the list of tools that it gets.

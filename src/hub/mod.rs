@@ -9,6 +9,7 @@ mod catalog;
 mod clients;
 mod context;
 mod facts;
+mod history;
 mod links;
 mod policy;
 pub mod ports;
@@ -17,4 +18,4 @@ mod router;
 mod servers;
 
 pub use clients::{Exchange, Resumption, Transport};
-pub use router::Hub;
+pub use router::{Hub, Machine};

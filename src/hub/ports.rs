@@ -2,6 +2,8 @@
 
 use crate::base::arena::keys;
 use crate::base::message::Message;
+use crate::observe::spans::Trace;
+use crate::observe::trace_context::TraceContext;
 
 use crate::config::model::ServerConfig;
 use crate::mcp::headers::ParamHeaders;
@@ -24,11 +26,23 @@ pub struct Sender {
     pub version: Option<Version>,
     /// Present for a modern request over HTTP, whose parameters must agree with them.
     pub param_headers: Option<ParamHeaders>,
+    pub trace_header: Option<TraceContext>,
+    /// Made by the hub for the request that is coming in, and taken by its call.
+    pub(super) trace: Option<Box<Trace>>,
 }
 
 impl Sender {
     pub fn new(server: ServerId, caller: Caller) -> Self {
-        Self { server, caller, session: None, visitor: None, version: None, param_headers: None }
+        Self {
+            server,
+            caller,
+            session: None,
+            visitor: None,
+            version: None,
+            param_headers: None,
+            trace_header: None,
+            trace: None,
+        }
     }
 }
 

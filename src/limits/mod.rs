@@ -4,12 +4,14 @@ mod catalog;
 mod children;
 mod files;
 mod logins;
+mod observing;
 mod remotes;
 
 pub use catalog::*;
 pub use children::*;
 pub use files::*;
 pub use logins::*;
+pub use observing::*;
 pub use remotes::*;
 
 use std::time::Duration;

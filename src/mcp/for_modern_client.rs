@@ -93,15 +93,20 @@ pub fn push_discover_result(message: &mut Message, splice: &mut Splice, greeting
     Ok(())
 }
 
-/// Tags a notification with the id of the client's `subscriptions/listen`.
-pub fn tag(splice: &mut Splice, notification: &Envelope, id: &str) {
-    match notification.params.filter(|params| json::is_object(params)) {
-        Some(params) => set_meta(splice, params, (meta::SUBSCRIPTION, id), &[], None),
+/// Sets one member of `params._meta`. The value is JSON.
+pub fn set_in_meta(splice: &mut Splice, message: &Envelope, key: &str, value: &str) {
+    match message.params.filter(|params| json::is_object(params)) {
+        Some(params) => set_meta(splice, params, (key, value), &[], None),
         None => {
-            let mut tail = splice.remove(notification.text, &["params"]);
-            splice.append(&mut tail, format_args!(r#""params":{{"_meta":{{"{}":{id}}}}}"#, meta::SUBSCRIPTION));
+            let mut tail = splice.remove(message.text, &["params"]);
+            splice.append(&mut tail, format_args!(r#""params":{{"_meta":{{"{key}":{value}}}}}"#));
         }
     }
+}
+
+/// Tags a notification with the id of the client's `subscriptions/listen`.
+pub fn tag(splice: &mut Splice, notification: &Envelope, id: &str) {
+    set_in_meta(splice, notification, meta::SUBSCRIPTION, id);
 }
 
 /// Writes one entry of `inputRequests`. `params` is a slice of `source`.

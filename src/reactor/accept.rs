@@ -24,7 +24,7 @@ pub(super) struct Listener {
     /// It stays ready while it is paused, because no new event comes for a connection that already waits.
     pub is_ready: bool,
     pub is_paused: bool,
-    max_connections: usize,
+    pub max_connections: usize,
     /// The room that a new connection needs in order to work.
     conn_bytes: usize,
     pub evictions: u64,

@@ -219,6 +219,7 @@ impl<O: Os> Reactor<O> {
         match child.has_stderr_input.then(|| self.os.read(pipe, &mut scratch[..2 * limits::LOG_LINE_BYTES])) {
             Some(Ok(count @ 1..)) => {
                 child.stderr.handle_input(&child.server.name, &scratch[..count]);
+                self.hub.handle_stderr(child.link, &scratch[..count]);
                 return count;
             }
             Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => child.has_stderr_input = false,

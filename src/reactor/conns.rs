@@ -8,6 +8,8 @@ use crate::base::budget::{Budget, Charge, Pool};
 use crate::base::inbox::Inbox;
 use crate::base::timers::Timer;
 use crate::base::{Time, earliest};
+use crate::config::one_off::ToolCommand;
+use crate::front::command::Command;
 use crate::front::stdio::Stdio;
 use crate::front::{Appetite, Context, Front};
 use crate::hub::ports::{ConnId, LinkId, Order};
@@ -59,7 +61,7 @@ impl Conn {
     }
 
     pub fn is_stdio(&self) -> bool {
-        matches!(self.front, Front::Stdio(_))
+        matches!(self.front, Front::Stdio(_) | Front::Command(_))
     }
 
     /// Whether its front takes input now. A client that does not read its replies is not read either.
@@ -69,7 +71,7 @@ impl Conn {
         match self.front.appetite() {
             Appetite::Idle | Appetite::Head | Appetite::Reading(_) => !is_behind(limits::BACKLOG_BYTES),
             Appetite::Always => !is_behind(budget.slack(Pool::Reply) / 4),
-            Appetite::Responding | Appetite::Metrics | Appetite::Closing => false,
+            Appetite::Responding | Appetite::Reporting | Appetite::Closing => false,
         }
     }
 
@@ -84,7 +86,7 @@ impl Conn {
         let is_small = match self.front.appetite() {
             Appetite::Idle => true,
             Appetite::Reading(announced) => (1..limits::HEAD_BYTES as u64).contains(&announced),
-            Appetite::Head | Appetite::Always | Appetite::Responding | Appetite::Metrics | Appetite::Closing => false,
+            Appetite::Head | Appetite::Always | Appetite::Responding | Appetite::Reporting | Appetite::Closing => false,
         };
         is_small
             && self.duplex.inbox.is_empty()
@@ -111,6 +113,22 @@ impl<O: Os> Reactor<O> {
         (conn.duplex.is_readable, conn.duplex.is_drained_by_short_read) = (true, false);
         self.conns.insert(conn);
         self.mark_ready(Peer::Conn(id));
+        Ok(())
+    }
+
+    /// `--list` or `--call`, which reads nothing and exits when it has written its result.
+    pub fn run_command(
+        &mut self,
+        open: impl FnOnce(&mut O, Token) -> io::Result<(Handle, Handle)>,
+        command: &ToolCommand,
+        is_for_terminal: bool,
+    ) -> io::Result<()> {
+        let id = self.conns.next_id();
+        let (input, output) = open(&mut self.os, Token(Role::Conn, id.index()))?;
+        let front = Command::open(&mut self.hub, id, command, is_for_terminal).ok_or(io::ErrorKind::OutOfMemory)?;
+        let mut conn = Conn::new(&self.budget, input, output, Front::Command(front));
+        conn.duplex.close_input(&mut self.os);
+        self.conns.insert(conn);
         Ok(())
     }
 
@@ -171,7 +189,7 @@ impl<O: Os> Reactor<O> {
             // A half-close looks just like a close, so a client that still waits for something is taken to have gone.
             let appetite = conn.front.appetite();
             let is_owed_output =
-                (appetite == Appetite::Idle && conn.duplex.has_output()) || appetite == Appetite::Metrics;
+                (appetite == Appetite::Idle && conn.duplex.has_output()) || appetite == Appetite::Reporting;
             if conn.duplex.has_hung_up && !conn.is_stdio() && !is_owed_output {
                 self.close_conn(id);
             } else if has_appetite {
@@ -220,7 +238,7 @@ impl<O: Os> Reactor<O> {
 
     pub(super) fn follow_input(&mut self, id: ConnId) {
         self.obey();
-        if self.conns.get(id).is_some_and(|conn| conn.front.appetite() == Appetite::Metrics) {
+        if self.conns.get(id).is_some_and(|conn| conn.front.appetite() == Appetite::Reporting) {
             self.scrapes.push_back((id, self.hub.now));
         }
     }
@@ -329,11 +347,15 @@ impl<O: Os> Reactor<O> {
     pub(super) fn close_conn(&mut self, id: ConnId) {
         let Some(mut conn) = self.conns.remove(id) else { return };
         self.timers.clear(&mut conn.timer);
+        let has_written_all = !conn.duplex.has_output();
         conn.duplex.close(&mut self.os);
         conn.front.handle_closed(&mut self.hub, id);
         self.listener.is_paused = false;
         if conn.is_stdio() {
             self.begin_shutdown(0, Time::ZERO);
+        }
+        if let Front::Command(command) = &conn.front {
+            self.shutdown.code = u8::from(!(command.has_succeeded() && has_written_all));
         }
         conn.paused_links.into_iter().for_each(|link| self.resume_back(link));
     }

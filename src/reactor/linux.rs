@@ -277,6 +277,15 @@ impl Os for Linux {
         }
     }
 
+    fn unacknowledged_bytes(&mut self, socket: Handle) -> usize {
+        if let Ok(Endpoint::Socket(socket)) = self.endpoint(socket) { socket::unacknowledged_bytes(socket) } else { 0 }
+    }
+
+    fn is_from_loopback(&mut self, socket: Handle) -> bool {
+        let Ok(Endpoint::Socket(socket)) = self.endpoint(socket) else { return false };
+        socket.peer_addr().is_ok_and(|peer| peer.ip().to_canonical().is_loopback())
+    }
+
     fn unread_bytes(&mut self, pipe: Handle) -> usize {
         if let Ok(Endpoint::Pipe(pipe)) = self.endpoint(pipe) { spawn::unread_bytes(pipe) } else { 0 }
     }

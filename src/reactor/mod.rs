@@ -11,6 +11,8 @@ mod children;
 mod conns;
 mod dial;
 mod duplex;
+mod exporting;
+mod inquiry;
 mod launcher;
 pub mod linux;
 #[cfg_attr(not(feature = "oauth"), path = "no_logins.rs")]
@@ -105,7 +107,7 @@ pub struct Reactor<O> {
     dirty: VecDeque<Peer>,
     /// Remotes that may have a request to make.
     restless: VecDeque<LinkId>,
-    /// Connections that wait for metrics, each with the time at which it asked.
+    /// Connections that wait for metrics or the status, each with the time at which it asked.
     scrapes: VecDeque<(ConnId, Time)>,
     /// The link whose output is being delivered.
     source: Option<LinkId>,
@@ -190,13 +192,19 @@ impl<O: Os> Reactor<O> {
         self.accept();
         self.fire_timers();
         self.continue_scrapes();
+        self.export_spans();
         self.settle();
 
         let is_log_flushed = self.os.flush_log();
         let exit_code = self.continue_shutdown(is_log_flushed);
         let queued = self.ready.len() + self.dirty.len() + self.restless.len() + self.scrapes.len();
         let has_work = queued > 0 || self.listener.has_work();
-        let deadlines = [has_work.then_some(self.hub.now), self.timers.next_due(), self.hub.poll_timeout()];
+        let deadlines = [
+            has_work.then_some(self.hub.now),
+            self.timers.next_due(),
+            self.hub.poll_timeout(),
+            self.hub.tracer.as_ref().and_then(|it| it.next_due()),
+        ];
         self.next_turn = deadlines.into_iter().flatten().min();
         exit_code
     }
@@ -205,6 +213,7 @@ impl<O: Os> Reactor<O> {
         self.hub.handle_time(self.os.now());
         if self.date.0 != self.hub.now.as_secs() {
             self.date = (self.hub.now.as_secs(), httpdate::fmt_http_date(self.os.wall_clock()));
+            self.set_tracer_clock();
         }
     }
 

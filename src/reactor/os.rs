@@ -70,6 +70,9 @@ pub trait Os {
     fn is_connected(&mut self, handle: Handle) -> io::Result<bool>;
     fn read(&mut self, handle: Handle, buffer: &mut [u8]) -> io::Result<usize>;
     fn write(&mut self, handle: Handle, slices: &[IoSlice]) -> io::Result<usize>;
+    /// Of those written to a socket.
+    fn unacknowledged_bytes(&mut self, socket: Handle) -> usize;
+    fn is_from_loopback(&mut self, socket: Handle) -> bool;
     fn shut_down_writing(&mut self, handle: Handle);
     fn unread_bytes(&mut self, pipe: Handle) -> usize;
     fn close(&mut self, handle: Handle);

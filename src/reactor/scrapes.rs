@@ -1,19 +1,63 @@
-//! Answers requests for metrics. Measuring a child's tree reads many files, so a scrape measures one a turn.
+//! Answers requests for metrics and for the status. Measuring a child's tree reads many files, so such a request
+//! measures one a turn.
 
 use super::os::Os;
-use super::{Peer, Reactor};
+use super::{BackKind, Peer, Reactor};
+use crate::base::arena::Key;
 use crate::base::logging;
 use crate::base::metrics::Page;
-use crate::front::Front;
+use crate::front::{self, Front, Report};
+use crate::hub::Machine;
+use crate::hub::ports::{ConnId, LinkId};
+use crate::observe;
+
+const PRIVATE: &str = "Cache-Control: no-store\r\nVary: Accept\r\nX-Content-Type-Options: nosniff\r\n";
 
 impl<O: Os> Reactor<O> {
+    fn awaited_report(&self, id: ConnId) -> Option<Report> {
+        if let Front::Http(http) = &self.conns.get(id)?.front { http.awaited_report() } else { None }
+    }
+
     pub(super) fn continue_scrapes(&mut self) {
-        self.scrapes.retain(|(conn, _)| self.conns.get(*conn).is_some());
         let Some(&(id, asked_at)) = self.scrapes.front() else { return };
-        if self.hub.refresh_measurements(asked_at, 1) {
+        let Some(report) = self.awaited_report(id) else {
+            self.scrapes.pop_front();
+            return;
+        };
+        let socket = self.conns.get(id).and_then(|conn| conn.duplex.output);
+        let is_allowed = report == Report::Metrics
+            || self.hub.config.access.demands_token()
+            || socket.is_some_and(|socket| self.os.is_from_loopback(socket));
+        if is_allowed && report != Report::StatusPage && self.hub.refresh_measurements(asked_at, 1) {
             return self.obey();
         }
         self.scrapes.pop_front();
+        if is_allowed {
+            self.send_report(id, report);
+        } else {
+            self.with_front(id, |front, context| front.refuse(context, &front::not_local()));
+        }
+        // Its next request may have come meanwhile.
+        self.mark_ready(Peer::Conn(id));
+    }
+
+    fn send_report(&mut self, id: ConnId, report: Report) {
+        let (content_type, headers, body) = match report {
+            Report::Metrics => ("text/plain; version=0.0.4; charset=utf-8", String::new(), self.metrics()),
+            Report::Status => ("application/json", PRIVATE.into(), self.status()),
+            Report::StatusPage => {
+                let (page, policy) = observe::status_page(&self.hub.new_secret().to_string());
+                ("text/html; charset=utf-8", policy + PRIVATE, page)
+            }
+        };
+        self.with_front(id, |front, context| {
+            if let Front::Http(http) = front {
+                http.send_report(context, content_type, &headers, &body);
+            }
+        });
+    }
+
+    fn metrics(&self) -> String {
         let mut page = Page::default();
         self.hub.write_metrics(&mut page, self.listener.evictions);
         page.gauge("connections", "Clients' connections.", self.conns.len());
@@ -21,12 +65,18 @@ impl<O: Os> Reactor<O> {
         let strays = self.strays.killed;
         page.counter("strays_killed_total", "Descendants that outlived their child and were stopped.", strays);
         page.counter("log_lines_dropped_total", "Log lines that did not fit the queue.", logging::dropped_lines());
-        self.with_front(id, |front, context| {
-            if let Front::Http(http) = front {
-                http.send_metrics(context, &page.text);
-            }
-        });
-        // Its next request may have come meanwhile.
-        self.mark_ready(Peer::Conn(id));
+        page.text
+    }
+
+    fn status(&self) -> String {
+        let pid_of = |link: LinkId| match self.backs.get(link.index())?.as_ref()?.kind {
+            BackKind::Child(child) => self.children.get(child)?.pid.try_into().ok(),
+            BackKind::Remote(_) => None,
+        };
+        self.hub.status(&Machine {
+            connections: self.conns.len(),
+            max_connections: self.listener.max_connections,
+            pid_of: &pid_of,
+        })
     }
 }

@@ -24,7 +24,7 @@ enum Phase {
 #[derive(Default)]
 pub(super) struct Shutdown {
     phase: Phase,
-    code: u8,
+    pub code: u8,
     pub lifeline: Option<Handle>,
     timer: Timer,
 }
@@ -33,7 +33,7 @@ impl<O: Os> Reactor<O> {
     pub(super) fn handle_signals(&mut self) {
         while let Some(signal) = self.os.take_signal() {
             let is_running = matches!(self.shutdown.phase, Phase::Running);
-            let is_one_off = self.hub.config.check || self.hub.config.login_command.is_some();
+            let is_one_off = self.hub.config.is_one_off();
             match signal {
                 libc::SIGCHLD => {}
                 libc::SIGHUP if self.hub.config.is_reloadable() && !is_one_off => {
@@ -103,7 +103,7 @@ impl<O: Os> Reactor<O> {
     pub(super) fn begin_shutdown(&mut self, code: u8, patience: Time) {
         let until = match self.shutdown.phase {
             Phase::Running => {
-                if !self.hub.config.check && self.hub.config.login_command.is_none() {
+                if !self.hub.config.is_one_off() {
                     log::info!("Shutting down");
                 }
                 self.shutdown.code = code;
@@ -145,6 +145,8 @@ impl<O: Os> Reactor<O> {
                 let is_done = self.conns.is_empty()
                     && self.backs.iter().all(Option::is_none)
                     && self.strays.is_empty()
+                    && (now >= since + limits::FAREWELL
+                        || self.hub.tracer.as_ref().is_none_or(|tracer| !tracer.is_busy()))
                     && !self.logins.is_spending();
                 if is_overdue || (is_done && (is_log_flushed || now >= since + limits::TERM_DELAY)) {
                     self.timers.clear(&mut self.shutdown.timer);

@@ -30,19 +30,21 @@ pub(super) enum State {
 pub(super) enum Owner {
     Remote(LinkId, Job),
     /// The gateway itself, which hears once, of the whole response. The body waits here for that.
-    #[cfg_attr(not(feature = "oauth"), expect(dead_code))]
     Own(Asker, Vec<u8>),
 }
 
 /// The part of the gateway that has made a request of its own.
-#[cfg_attr(not(feature = "oauth"), expect(dead_code))]
 pub(super) enum Asker {
+    #[cfg_attr(not(feature = "oauth"), expect(dead_code))]
     Login(LoginId),
+    Collector,
+    Inquiry {
+        wants_status: bool,
+    },
     #[cfg(feature = "oauth")]
     Keys,
 }
 
-#[cfg(feature = "oauth")]
 impl Owner {
     pub fn own(asker: Asker) -> Self {
         Self::Own(asker, Vec::new())
@@ -147,6 +149,8 @@ impl<O: Os> Reactor<O> {
             Owner::Own(asker, body) => {
                 let outcome = Fetched::new(exchange.response.head, body, error);
                 match asker {
+                    Asker::Collector => self.handle_export_outcome(outcome),
+                    Asker::Inquiry { wants_status } => self.handle_inquiry_answer(outcome, wants_status),
                     Asker::Login(login) => self.handle_login_fetched(login, outcome),
                     #[cfg(feature = "oauth")]
                     Asker::Keys => self.handle_keys_fetched(outcome),
@@ -306,7 +310,9 @@ impl<O: Os> Reactor<O> {
         if error.is_none() && task.exchange.response.end_at_close() {
             return self.feed_response(id, &[]);
         }
-        if !duplex.outbox.is_empty() {
+        // An orderly close acknowledges all that came before it, so the rest was never read.
+        let mut socket = duplex.output.into_iter().filter(|_| error.is_none());
+        if !duplex.outbox.is_empty() || socket.any(|socket| self.os.unacknowledged_bytes(socket) > 0) {
             task.exchange.note_cut_short();
         }
         if !task.exchange.survives_close() {

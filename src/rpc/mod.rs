@@ -5,3 +5,4 @@ pub mod fault;
 pub mod json;
 pub mod splice;
 pub mod syntax;
+pub mod writer;

@@ -113,6 +113,14 @@ impl Os for FakeOs {
         self.world.borrow_mut().shut_down_writing(end);
     }
 
+    fn unacknowledged_bytes(&mut self, _: Handle) -> usize {
+        0
+    }
+
+    fn is_from_loopback(&mut self, _: Handle) -> bool {
+        true
+    }
+
     fn unread_bytes(&mut self, pipe: Handle) -> usize {
         self.world.borrow().unread_bytes(self.end(pipe))
     }

@@ -31,6 +31,14 @@ pub fn tune(socket: &impl AsRawFd) {
 }
 
 /// Listens on `address`. The unspecified IPv6 address takes IPv4 too, whatever the system's default.
+/// How much of what was written the peer's system has not acknowledged.
+pub fn unacknowledged_bytes(socket: &impl AsRawFd) -> usize {
+    let mut count: c_int = 0;
+    // SAFETY: the request writes one int.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) };
+    count.try_into().unwrap_or(0)
+}
+
 pub fn listen(address: SocketAddr) -> io::Result<mio::net::TcpListener> {
     let listener = match address {
         SocketAddr::V6(address) if address.ip().is_unspecified() => bind_both_families(address.port())?,
@@ -53,5 +61,24 @@ fn bind_both_families(port: u16) -> io::Result<mio::net::TcpListener> {
         (address.sin6_family, address.sin6_port) = (libc::AF_INET6 as libc::sa_family_t, port.to_be());
         check(libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as libc::socklen_t))?;
         Ok(mio::net::TcpListener::from_std(socket.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    #[test]
+    fn a_request_is_unacknowledged_only_if_the_peer_closed_before_it_came() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        for (closes_first, expected) in [(true, 7), (false, 0)] {
+            let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            let server = Some(listener.accept().unwrap().0).filter(|_| !closes_first);
+            client.write_all(b"request").unwrap();
+            server.into_iter().for_each(|mut server| server.read_exact(&mut [0; 7]).unwrap());
+            assert_eq!((client.read(&mut [0]).unwrap(), unacknowledged_bytes(&client)), (0, expected));
+        }
     }
 }

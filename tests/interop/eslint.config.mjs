@@ -1,4 +1,9 @@
 import js from '@eslint/js';
 import globals from 'globals';
 
-export default [{ ignores: ['**/target/'] }, js.configs.recommended, { languageOptions: { globals: globals.node } }];
+export default [
+  { ignores: ['**/target/'] },
+  js.configs.recommended,
+  { languageOptions: { globals: globals.node } },
+  { files: ['src/**/*.js'], languageOptions: { globals: globals.browser } },
+];

@@ -40,6 +40,10 @@ impl Sizes {
         self.children.get(link).is_some()
     }
 
+    pub fn bytes(&self, link: LinkId) -> u64 {
+        self.children.get(link).map_or(0, |child| child.bytes)
+    }
+
     pub fn child_count(&self) -> usize {
         self.children.iter().count()
     }

@@ -16,6 +16,7 @@ use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::listen::Lists;
 use crate::mcp::names::Secret;
 use crate::mcp::version::Era;
+use crate::observe::spans::Trace;
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
 use compact_str::CompactString;
@@ -134,6 +135,7 @@ pub struct Call {
     pub(super) param_headers: Option<ParamHeaders>,
     method_label: CompactString,
     tool_label: CompactString,
+    trace: Option<Box<Trace>>,
     pub(super) state: State,
     pub(super) history: History,
     started: Time,
@@ -154,7 +156,11 @@ impl Call {
         let reply_to = ReplyTo::new(stream, request);
         let headers = sender.param_headers.iter().flatten();
         let header_bytes: usize = headers.map(|(name, value)| name.len() + value.len() + 64).sum();
-        let heap_bytes = reply_to.heap_bytes() + header_bytes + sender.caller.heap_bytes() + speaker.extras.len();
+        let heap_bytes = reply_to.heap_bytes()
+            + header_bytes
+            + sender.caller.heap_bytes()
+            + speaker.extras.len()
+            + sender.trace.as_ref().map_or(0, |_| size_of::<Trace>());
         let charge = cx.budget.record(size_of::<Self>() + heap_bytes + 2 * LABEL_BYTES);
         let client = match (sender.session, &sender.visitor) {
             (Some(session), _) => Client::Session(session),
@@ -179,6 +185,7 @@ impl Call {
             param_headers: sender.param_headers.take(),
             method_label: clip(&request.envelope.method, LABEL_BYTES).into(),
             tool_label: clip(tool.as_deref().unwrap_or_default(), LABEL_BYTES).into(),
+            trace: sender.trace.take(),
             state: State::Arriving,
             history: History { was_sent_again: false, rounds: 0, highest_progress: f64::NEG_INFINITY, digest: 0 },
             started: cx.now,
@@ -249,6 +256,14 @@ impl Call {
     /// The method, and the tool if there is one, cut to fit a log line.
     pub fn labels(&self) -> (&str, &str) {
         (&self.method_label, &self.tool_label)
+    }
+
+    pub fn trace(&self) -> Option<&Trace> {
+        self.trace.as_deref()
+    }
+
+    pub fn trace_mut(&mut self) -> Option<&mut Trace> {
+        self.trace.as_deref_mut()
     }
 
     pub fn started(&self) -> Time {

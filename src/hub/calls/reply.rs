@@ -12,6 +12,7 @@ use crate::mcp::incoming::Method;
 use crate::mcp::tools::ListView;
 use crate::mcp::version::Era;
 use crate::mcp::{code, for_legacy_client, for_modern_client, listen};
+use crate::observe::spans::Verdict;
 use crate::rpc::envelope::Envelope;
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
@@ -35,6 +36,10 @@ pub enum Reading<'a> {
 impl Call {
     pub fn read_reply<'a>(&mut self, from: Destination, reply: &Envelope<'a>) -> Result<Reading<'a>, Fault> {
         let (is_remote, error) = (from.config.is_remote(), reply.error_code());
+        if let Some(trace) = self.trace_mut() {
+            let is_tool_error = reply.result.and_then(|result| json::get(result, "isError")) == Some("true");
+            trace.verdict = error.map_or(if is_tool_error { Verdict::ToolError } else { Verdict::Fine }, Verdict::Code);
+        }
         Ok(match (self.era(), from.era(), reply.result) {
             (_, Era::Modern, None) if is_remote && error == Some(code::HEADER_MISMATCH) && self.try_again() => {
                 Reading::StaleSchemas

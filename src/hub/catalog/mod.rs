@@ -297,6 +297,10 @@ impl Catalog {
         Ok(())
     }
 
+    pub fn is_missed(&self, server: ServerId) -> bool {
+        self.of_server(server).any(|(_, offer)| !offer.missed.is_empty())
+    }
+
     /// How many of a new child's list changes say nothing new, because the survey saw them too.
     pub fn startup_changes(&self, server: ServerId) -> u32 {
         let fresh = self.of_server(server).filter(|(_, offer)| matches!(offer.key.origin, Origin::Fresh { .. }));

@@ -24,6 +24,11 @@ pub(super) struct Eras {
 }
 
 impl Eras {
+    /// The newest that it is known to speak.
+    pub fn newest(&self) -> Option<Era> {
+        if self.modern == Some(true) { Some(Era::Modern) } else { (self.legacy == Some(true)).then_some(Era::Legacy) }
+    }
+
     pub fn is_legacy_only(&self) -> bool {
         self.legacy == Some(true) && self.modern == Some(false)
     }

@@ -39,10 +39,10 @@ impl Ledger {
 
     fn position(&self, upstream: u64) -> Option<usize> {
         // Most servers answer in order.
- if self.owed.front()?.0 == upstream {
- return Some(0);
-}
- self.owed.binary_search_by_key(&upstream, |&(id, _)| id).ok()
+        if self.owed.front()?.0 == upstream {
+            return Some(0);
+        }
+        self.owed.binary_search_by_key(&upstream, |&(id, _)| id).ok()
     }
 
     pub fn call(&self, upstream: u64) -> Option<CallId> {

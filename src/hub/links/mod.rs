@@ -27,6 +27,7 @@ use crate::base::table::Table;
 use crate::config::model::ServerConfig;
 use crate::mcp::handshake::Hello;
 use crate::mcp::header_rules::HeaderRules;
+use crate::mcp::version::Era;
 use crate::rpc::fault::Fault;
 use handshake::Eras;
 use std::rc::Rc;
@@ -107,6 +108,10 @@ impl Links {
         if let Some(knowledge) = self.knowledge.get_mut(server) {
             knowledge.header_rules = None;
         }
+    }
+
+    pub fn known_era(&self, server: ServerId) -> Option<Era> {
+        self.knowledge.get(server)?.eras.newest()
     }
 
     pub fn is_known_as_legacy(&self, server: ServerId) -> bool {

@@ -29,6 +29,15 @@ impl Hub {
         self.catalog.to_text(self.now, unix_now, &known(&self.servers, &self.config))
     }
 
+    /// The servers without whose items a merged list has gone out.
+    pub fn missing_servers(&self) -> Vec<&str> {
+        self.servers
+            .entries()
+            .filter(|(id, _)| self.catalog.is_missed(*id))
+            .map(|(_, config)| config.name.as_str())
+            .collect()
+    }
+
     pub(super) fn handle_catalog_news(&mut self) -> Checked {
         let news = self.catalog.take_news();
         if news.needs_saving && self.config.catalog.file.is_some() {

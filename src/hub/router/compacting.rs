@@ -2,7 +2,7 @@
 
 use super::Hub;
 use crate::base::budget::Pool;
-use crate::base::text::{Shared, Text};
+use crate::base::text::Text;
 use crate::hub::ports::{CallId, ServerId};
 use crate::mcp::compact::{self, Question};
 use crate::mcp::handshake::GATEWAY_INFO;
@@ -19,18 +19,6 @@ impl Hub {
         names.sort_unstable();
         let members = self.cx.format(Pool::Reply, format_args!(r#""tools":{}"#, compact::tools(&names)));
         self.answer_with(id, &members, GATEWAY_INFO)
-    }
-
-    /// The `tools/call` that a call of `call_tool` stands for. It goes the usual way, past every filter.
-    pub(super) fn unwrap_compact_call(&mut self, text: &Text, request: &Incoming) -> Result<Option<Shared>, Fault> {
-        if !compact::edit_call(&mut self.cx.splice, request)? {
-            return Ok(None);
-        }
-        let edited = self.cx.edited(text, request.envelope.text, Pool::Request)?;
-        if self.budget.used(Pool::Request) + edited.len() > self.budget.limit(Pool::Request) {
-            return Err(Fault::out_of_memory());
-        }
-        Ok(Some(Shared::copy(&edited.to_string(), &self.budget, Pool::Request)))
     }
 
     pub(super) fn answer_compact_tool(

@@ -89,6 +89,9 @@ impl Hub {
     }
 
     fn dispatch(&mut self, id: CallId, link: LinkId, text: &Text, request: &Incoming) -> Result<(), Fault> {
+        if self.tracer.is_some() {
+            self.note_end_of_wait(id)?;
+        }
         let to = destination(self.links.get(link)?, &self.leases, link)?;
         match self.calls.get(id)?.plan(to, request)? {
             Plan::Forward => self.forward(id, text, request, None),
@@ -164,6 +167,7 @@ impl Hub {
 
     fn handle_failed_handshake(&mut self, id: LinkId, fault: &Fault, is_broken: bool) -> Checked {
         log::warn!("The handshake with server {} failed: {}", self.links.get(id)?.config().name, fault.message);
+        self.note_failure(id, &fault.message);
         self.admission.note_handshake(self.now, false);
         if is_broken {
             self.note_broken(id)?;

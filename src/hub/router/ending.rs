@@ -4,7 +4,6 @@ use super::Hub;
 use crate::base::bug::Checked;
 use crate::base::message::Message;
 use crate::config::model::SpareCount;
-use crate::hub::calls::Call;
 use crate::hub::clients::CallList;
 use crate::hub::context::Context;
 use crate::hub::facts::{Outcome, Role, Subscriber};
@@ -12,6 +11,7 @@ use crate::hub::policy::Release;
 use crate::hub::ports::{CallId, Command, LinkId, SessionId};
 use crate::mcp::incoming::Method;
 use crate::mcp::meta::SUBSCRIPTION;
+use crate::observe::spans::Verdict;
 use crate::rpc::fault::{Fault, INVALID_PARAMS};
 
 impl Hub {
@@ -85,6 +85,9 @@ impl Hub {
     }
 
     pub(super) fn end_call(&mut self, id: CallId, reply: Option<(Message, u16)>, outcome: Outcome) -> Checked {
+        if self.tracer.is_some() {
+            self.note_end_of_wait(id)?;
+        }
         match self.calls.get(id)?.link() {
             Some(link) => self.leave_link(id, link, outcome)?,
             None => self.leave_catalog(id)?,
@@ -146,20 +149,6 @@ impl Hub {
         Ok(())
     }
 
-    fn report(&mut self, call: &Call, outcome: Outcome) -> Checked {
-        let (server, duration) = (self.servers.get_mut(call.server())?, self.now - call.started());
-        server.note_outcome(outcome, (!call.is_listening()).then_some(duration));
-        let (name, (method, tool)) = (server.config().name.as_str(), call.labels());
-        let (duration_ms, outcome) = (duration.as_millis() as u64, Outcome::NAMES[outcome as usize]);
-        match (tool, call.caller().name().map(|name| &**name)) {
-            ("", None) => log::info!(server = name, method, duration_ms, outcome; "call"),
-            (_, None) => log::info!(server = name, method, tool, duration_ms, outcome; "call"),
-            ("", Some(caller)) => log::info!(server = name, method, duration_ms, outcome, caller; "call"),
-            (_, Some(caller)) => log::info!(server = name, method, tool, duration_ms, outcome, caller; "call"),
-        }
-        Ok(())
-    }
-
     /// Answers a call here, with the result that `write` produces.
     pub(super) fn succeed(
         &mut self,
@@ -190,7 +179,9 @@ impl Hub {
     }
 
     pub(super) fn fail_call_as(&mut self, id: CallId, fault: &Fault, outcome: Outcome) -> Checked {
-        let error = self.calls.get(id)?.error(&self.cx, fault);
+        let call = self.calls.get_mut(id)?;
+        call.trace_mut().into_iter().for_each(|trace| trace.verdict = Verdict::Code(fault.code));
+        let error = call.error(&self.cx, fault);
         self.end_call(id, Some(error), outcome)
     }
 

@@ -65,13 +65,12 @@ impl Hub {
     pub fn fail_link(&mut self, id: LinkId, reason: &str) {
         let Some(link) = self.links.find(id).filter(|link| !link.is_stopping()) else { return };
         log::warn!("Stopping server {}: {reason}", link.config().name);
-        let fault = process_failed(reason);
+        let (fault, config) = (process_failed(reason), link.config().clone());
+        self.note_failure(id, reason);
         let outcome = match self.leases.role(id) {
-            Ok(Role::Session(session)) if !link.config().is_remote() => {
-                let config = link.config().clone();
-                self.stop_link_as(id, &fault, Outcome::Failed)
-                    .and_then(|()| self.orphan_session(session, &config.name, &fault, 1))
-            }
+            Ok(Role::Session(session)) if !config.is_remote() => self
+                .stop_link_as(id, &fault, Outcome::Failed)
+                .and_then(|()| self.orphan_session(session, &config.name, &fault, 1)),
             Ok(_) | Err(_) => self.abandon_back(id, &fault, Outcome::Failed),
         };
         outcome.ok();
@@ -83,6 +82,7 @@ impl Hub {
         self.audiences.forget(id);
         self.needs_admission |= self.admission.has_queued_links();
         self.follow_end_of_back(id, ending).ok();
+        self.history.forget_link(id);
     }
 
     fn follow_end_of_back(&mut self, id: LinkId, ending: &Ending) -> Checked {
@@ -99,6 +99,7 @@ impl Hub {
         };
         let config = self.links.get(id)?.config().clone();
         log::error!("Server {} {}", config.name, ending.description);
+        self.note_failure(id, &ending.description);
         if has_failed_to_start {
             self.admission.note_handshake(self.now, false);
             self.note_broken(id)?;

@@ -98,7 +98,11 @@ impl Hub {
         if !self.clients.has_stream(stream) {
             return;
         }
-        if let Err(fault) = self.take_request(sender, stream, text, request) {
+        let outcome = match self.tracer.is_some().then(|| self.begin_trace(sender, text, request)).flatten() {
+            Some(traced) => self.take_rewritten_request(sender, stream, traced),
+            None => self.take_request(sender, stream, text, request),
+        };
+        if let Err(fault) = outcome {
             let request_id = request.envelope.id.unwrap_or_default();
             let error = (fault.response(Some(request_id), &self.budget, Pool::Reply), fault.status);
             self.clients.reply(&mut self.cx, stream, None, request_id.into(), Some(error)).ok();
@@ -106,6 +110,11 @@ impl Hub {
                 self.fail_initialize(session).ok();
             }
         }
+    }
+
+    fn take_rewritten_request(&mut self, sender: &mut Sender, stream: StreamId, text: Shared) -> Result<(), Fault> {
+        let text = Text::Shared(text);
+        self.take_request(sender, stream, &text, &Incoming::scan(&text)?)
     }
 
     /// An error here is one for which no call was made.
@@ -124,8 +133,7 @@ impl Hub {
         {
             // The client had no schema to mirror parameters by.
             sender.param_headers = None;
-            let text = Text::Shared(inner);
-            return self.take_request(sender, stream, &text, &Incoming::scan(&text)?);
+            return self.take_rewritten_request(sender, stream, inner);
         }
         if let Some(parked) = self.calls.find_parked(request) {
             return self.resume_parked(parked, sender, stream, text, request);

@@ -118,6 +118,7 @@ impl Hub {
             Some(Era::Modern) => Fault::failed(failure.description.clone()),
             Some(_) | None => Fault::http(200, failure.description.clone()),
         };
+        self.note_failure(id, &failure.description);
         self.fail_request(id, upstream, failure, &fault).ok();
     }
 

@@ -19,7 +19,10 @@ impl Hub {
         if self.config.check {
             self.check_next().ok();
         // Servers of a file start on first use, and a child is not given empty variables before a client asks.
-        } else if !self.config.is_from_file && self.config.access.header_to_env.is_empty() {
+        } else if !self.config.is_from_file
+            && self.config.one_off.is_none()
+            && self.config.access.header_to_env.is_empty()
+        {
             for id in self.servers.ids_where(|server| !server.config().is_remote()) {
                 self.start_ahead(id).ok();
             }
@@ -110,6 +113,7 @@ impl Hub {
         for link in self.links_where(|_, other| other == server) {
             self.stop_link(link)?;
         }
+        self.history.forget_server(server);
         self.links.forget_server(server);
         self.leases.forget_server(server);
         self.admission.sizes_mut().forget_server(server);

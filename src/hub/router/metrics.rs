@@ -36,6 +36,10 @@ impl Hub {
         page.counter("restarts_total", "Restarts of shared children.", restarts);
         let dropped = self.clients.dropped_notifications();
         page.counter("notifications_dropped_total", "Notifications for which there was no room.", dropped);
+        if let Some(tracer) = &self.tracer {
+            page.counter("spans_exported_total", "Spans that the collector has taken.", tracer.exported);
+            page.counter("spans_dropped_total", "Spans that did not reach the collector.", tracer.dropped);
+        }
         page.counter("internal_errors_total", "Faults in the gateway itself, each of which is logged.", bug::count());
     }
 }

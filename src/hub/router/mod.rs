@@ -9,6 +9,8 @@
 // Steps that many flows share.
 mod lookups;
 
+mod reporting;
+
 mod opening;
 
 mod unanswered;
@@ -57,6 +59,8 @@ mod from_backs;
 
 mod admitting;
 
+mod rewriting;
+
 mod from_client;
 
 mod cataloguing;
@@ -64,6 +68,8 @@ mod cataloguing;
 mod lifecycle;
 
 mod metrics;
+
+mod status;
 
 mod timeouts;
 
@@ -75,6 +81,7 @@ use super::calls::Calls;
 use super::catalog::Catalog;
 use super::clients::Clients;
 use super::context::Context;
+use super::history::History;
 use super::links::Links;
 use super::policy::Leases;
 use super::ports::Action;
@@ -85,7 +92,10 @@ use crate::base::budget::Budget;
 use crate::base::timers::Timer;
 use crate::config::model::Config;
 use crate::mcp::names::Secret;
+use crate::observe::tracer::Tracer;
 use std::rc::Rc;
+
+pub use status::Machine;
 
 #[derive(Default)]
 struct Counters {
@@ -102,7 +112,9 @@ pub struct Hub {
     pub budget: Budget,
     /// Set by `handle_time`.
     pub now: Time,
+    pub tracer: Option<Box<Tracer>>,
     cx: Context,
+    history: History,
     servers: Servers,
     clients: Clients,
     calls: Calls,
@@ -127,6 +139,8 @@ impl Hub {
             servers.add(server.clone());
         }
         Self {
+            tracer: config.traces.clone().map(|traces| Box::new(Tracer::new(traces))),
+            history: History::default(),
             config,
             cx: Context::new(budget.clone(), random),
             budget,
@@ -151,6 +165,10 @@ impl Hub {
 
     pub fn handle_time(&mut self, now: Time) {
         (self.now, self.cx.now) = (now, now);
+    }
+
+    pub fn new_secret(&mut self) -> Secret {
+        self.cx.secret()
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {

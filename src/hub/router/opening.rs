@@ -25,9 +25,9 @@ impl Hub {
             (self.servers.get(server)?.config().clone(), hello.as_ref().and_then(Hello::terms).cloned());
         let id = self.links.add(&self.cx, server, config, variables.clone(), hello)?;
         if let Some(quota) = variables.as_ref().and_then(|own| own.quota()) {
- self.admission.set_quota(id, quota);
-}
- self.leases.add(id, server, role, variables, terms.as_ref());
+            self.admission.set_quota(id, quota);
+        }
+        self.leases.add(id, server, role, variables, terms.as_ref());
         self.queue_link(id)?;
         Ok(id)
     }

@@ -58,6 +58,19 @@ impl Server {
         self.has_ever_started
     }
 
+    pub fn call_count(&self) -> u64 {
+        self.outcomes.iter().sum()
+    }
+
+    /// The calls that neither succeeded nor were cancelled.
+    pub fn error_count(&self) -> u64 {
+        self.call_count() - self.outcomes[Outcome::Ok as usize] - self.outcomes[Outcome::Cancelled as usize]
+    }
+
+    pub fn durations(&self) -> &Histogram {
+        &self.durations
+    }
+
     /// When a start that no client asked for may be tried.
     pub fn retry_at(&self) -> Time {
         if let Health::Failing { retry_at } = self.health { retry_at } else { Time::ZERO }

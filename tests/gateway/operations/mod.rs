@@ -4,6 +4,7 @@ mod servers;
 
 mod callers;
 mod check;
+mod commands;
 mod dialects;
 mod draining;
 mod entries;
@@ -19,6 +20,8 @@ mod secrets;
 mod servers_file;
 mod special_files;
 #[cfg(feature = "tls")]
+mod status;
 mod tls_listener;
 mod tokens;
 mod tool_filters;
+mod traces;

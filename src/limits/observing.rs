@@ -1,0 +1,14 @@
+//! The status and traces. What they hold is small and fixed, and is part of the 4 MiB beside `--maxMemory`.
+
+use super::KIB;
+use std::time::Duration;
+
+pub const RECENT_CALLS: usize = 100;
+/// Of children, and of open calls.
+pub const STATUS_ROWS: usize = 100;
+pub const STDERR_TAIL_BYTES: usize = 2 * KIB;
+pub const STDERR_TAIL_LINES: usize = 12;
+/// Enough to tell sessions apart, and too few to help a guess.
+pub const SHOWN_SESSION_DIGITS: usize = 6;
+pub const SPAN_QUEUE_BYTES: usize = 256 * KIB;
+pub const SPAN_DELAY: Duration = Duration::from_secs(1);

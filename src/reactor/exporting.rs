@@ -1,0 +1,34 @@
+//! Sends the tracer's batches to the collector.
+
+use super::Reactor;
+use super::os::Os;
+use super::upstreams::{Asker, Owner};
+use crate::base::Time;
+use crate::fetch::fetched::Fetched;
+use std::time::UNIX_EPOCH;
+
+impl<O: Os> Reactor<O> {
+    pub(super) fn set_tracer_clock(&mut self) {
+        if let Some(tracer) = &mut self.hub.tracer {
+            tracer.epoch =
+                self.os.wall_clock().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(self.hub.now);
+        }
+    }
+
+    pub(super) fn export_spans(&mut self) {
+        let time = if self.hub.is_draining() { Time::MAX } else { self.hub.now };
+        if let Some(request) = self.hub.tracer.as_mut().and_then(|tracer| tracer.take_batch(time, &self.budget)) {
+            self.fetch(Owner::own(Asker::Collector), request);
+        }
+    }
+
+    pub(super) fn handle_export_outcome(&mut self, outcome: Result<Fetched, String>) {
+        let check = |response: Fetched| match response.status {
+            200..300 => Ok(()),
+            status => Err(format!("it answered {status}")),
+        };
+        if let Some(tracer) = &mut self.hub.tracer {
+            tracer.handle_outcome(outcome.and_then(check));
+        }
+    }
+}
