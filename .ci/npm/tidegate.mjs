@@ -10,11 +10,16 @@ const require = createRequire(import.meta.url);
 
 const tiedToParent = { TIDEGATE_EXIT_WITH_PARENT: 'true', ...process.env };
 
+/** @param {string} message @returns {never} */
 function fail(message) {
   console.error(`tidegate: ${message}`);
   process.exit(1);
 }
 
+/** @param {string} binary @param {unknown} error */
+const cannotRun = (binary, error) => fail(`cannot run ${binary}: ${/** @type {NodeJS.ErrnoException} */ (error).code}`);
+
+/** @returns {string} */
 function findBinary() {
   if (process.platform !== 'linux') {
     const place = process.platform === 'win32' ? 'WSL or a Linux container' : 'a Linux container or virtual machine';
@@ -31,11 +36,16 @@ function findBinary() {
   }
 }
 
-/** For a Node that cannot replace itself with another program. */
+/**
+ * For a Node that cannot replace itself with another program.
+ * @param {string} binary
+ * @param {string[]} args
+ */
 function runAsChild(binary, args) {
   // The arguments may hold a token, and the title takes their place in the process list.
   process.title = 'tidegate launcher';
   // A handler runs only after this function has returned, so no signal falls between the start and the relay.
+  /** @type {NodeJS.Signals[]} */
   const relayed = ['SIGTERM', 'SIGINT', 'SIGHUP', 'SIGQUIT'];
   for (const signal of relayed) process.on(signal, () => gateway.kill(signal));
 
@@ -46,7 +56,7 @@ function runAsChild(binary, args) {
     // KILL cannot be passed on.
     env: tiedToParent,
   });
-  gateway.on('error', (error) => fail(`cannot run ${binary}: ${error.code}`));
+  gateway.on('error', (error) => cannotRun(binary, error));
   gateway.on('exit', (code, signal) => {
     if (signal === null) process.exit(code);
     process.removeAllListeners(signal);
@@ -62,9 +72,10 @@ try {
   // Node aborts with a stack trace if execve fails.
   accessSync(binary, files.X_OK);
 } catch (error) {
-  fail(`cannot run ${binary}: ${error.code}`);
+  cannotRun(binary, error);
 }
 // npx starts us through a shell, which may die of a TERM to npx without passing it on.
-const isUnderNpx = process.env.npm_lifecycle_event === 'npx' && /^"?tidegate"?$/.test(process.env.npm_lifecycle_script);
+const isUnderNpx =
+  process.env.npm_lifecycle_event === 'npx' && /^"?tidegate"?$/.test(process.env.npm_lifecycle_script ?? '');
 if (process.execve) process.execve(binary, [binary, ...args], isUnderNpx ? tiedToParent : process.env);
 else runAsChild(binary, args);

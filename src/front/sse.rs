@@ -43,9 +43,11 @@ pub fn post(
         sender.session = context.hub.find_session(secret, &sender, true);
     }
     let stream = sender.session.and_then(|session| context.hub.main_stream(session));
-    // 503 is what supergateway answers here.
-    let stream = stream
-        .ok_or_else(|| Fault::http(503, format!("No active SSE connection for session {}", clip(id, LABEL_BYTES))))?;
+    // 503 is what supergateway answers here, and it has no callers to keep apart.
+    let status = if context.hub.config.access.knows_callers() { 404 } else { 503 };
+    let stream = stream.ok_or_else(|| {
+        Fault::http(status, format!("No active SSE connection for session {}", clip(id, LABEL_BYTES)))
+    })?;
     let text =
         json::validate(body, &context.hub.budget, Pool::Request).map_err(|invalid| Fault::parse(&invalid.reason))?;
     Channel { sender, stream }.submit(context.hub, &text, &Incoming::scan(&text)?)?;

@@ -15,8 +15,8 @@ pub struct OwnEnvironment {
 }
 
 impl OwnEnvironment {
-    pub fn owner_name(&self) -> Option<&str> {
-        self.owner.as_ref().map(|owner| &*owner.name)
+    pub fn owner(&self) -> Option<&Identity> {
+        self.owner.as_deref()
     }
 
     /// A child with these variables counts for their owner, whoever has asked for it.

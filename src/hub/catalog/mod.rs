@@ -281,6 +281,10 @@ impl Catalog {
         own.map(|(id, _)| id).collect::<Vec<_>>().into_iter().try_for_each(|id| self.remove(cx, id))
     }
 
+    pub fn forget_where(&mut self, cx: &mut Context, is_meant: impl Fn(&Key) -> bool) -> Checked {
+        self.offers.ids_where(|offer| is_meant(&offer.key)).into_iter().try_for_each(|id| self.remove(cx, id))
+    }
+
     pub fn forget_server(&mut self, cx: &mut Context, server: ServerId) -> Checked {
         for id in self.by_server.get(server).cloned().unwrap_or_default() {
             self.remove(cx, id)?;

@@ -5,9 +5,10 @@ use super::lookups::SERVER_GONE;
 use crate::base::bug::Checked;
 use crate::config::access::Access;
 use crate::config::model::Config;
+use crate::hub::catalog::Origin;
 use crate::hub::facts::Role;
 use crate::hub::policy;
-use crate::hub::ports::{Caller, LinkId, ServerId};
+use crate::hub::ports::{Caller, LinkId, ServerId, Variables};
 use crate::hub::servers::Health;
 use crate::mcp::listen::Lists;
 use crate::rpc::fault::Fault;
@@ -91,7 +92,18 @@ impl Hub {
         for call in self.calls.ids_where(|call| is_revoked(call.caller(), true)) {
             self.fail_call(call, &fault)?;
         }
-        Ok(())
+        // A shared child, or a survey, would go on with the caller's secrets.
+        let has_lost_owner = |variables: &Variables| {
+            let owner = variables.as_ref().and_then(|own| own.owner());
+            owner.is_some_and(|owner| !access.still_grants(owner, &before.access, true))
+        };
+        for link in self.links_where(|id, _| self.links.find(id).is_some_and(|link| has_lost_owner(link.variables()))) {
+            self.stop_link(link)?;
+        }
+        self.catalog.forget_where(
+            &mut self.cx,
+            |key| matches!(&key.origin, Origin::Fresh { variables, .. } if has_lost_owner(variables)),
+        )
     }
 
     fn links_where(&self, is_wanted: impl Fn(LinkId, ServerId) -> bool) -> Vec<LinkId> {

@@ -135,7 +135,8 @@ impl Hub {
                 None => "one request".into(),
             },
             Role::Shared => {
-                let owner = link.variables().as_ref().and_then(|own| own.owner_name()).unwrap_or("all callers");
+                let owner =
+                    link.variables().as_ref().and_then(|own| own.owner()).map_or("all callers", |owner| &owner.name);
                 format!("{owner}, sessions: {}", self.leases.sessions(id).ok()?.len())
             }
             Role::Spare => "nobody yet (a spare)".into(),

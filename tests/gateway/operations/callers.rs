@@ -104,6 +104,20 @@ fn a_reload_ends_the_sessions_of_callers_who_changed_and_a_broken_file_changes_n
 }
 
 #[test]
+fn a_removed_callers_shared_child_stops_and_its_sse_session_was_nobody_elses() {
+    let callers = json!({"ana": {"token": "ana-token", "env": {"KEY": "secret"}}, "bo": {"token": "bo-token"}});
+    let gateway = two_servers(callers).flags("--shared").start();
+    let child = Process::reported(&description(&by(&gateway, "ana-token", "git"), &[])["pid"]);
+    let mut stream = gateway.get("/git/sse").header("X-API-Key", "ana-token").send();
+    let post = gateway.request("POST", &stream.data_event().data.unwrap()).json(describe());
+    assert_eq!(post.header("X-API-Key", "bo-token").status(), 404);
+
+    fs::write(gateway.path(CALLERS), r#"{"callers": {}}"#).unwrap();
+    gateway.process.signal(Signal::HUP);
+    wait_until("the child has gone", || !child.exists());
+}
+
+#[test]
 fn a_file_that_leaves_rights_in_doubt_stops_the_start() {
     let twice = two_servers(json!({"ana": {"token": "hidden", "servers": []}})).flags("--authToken hidden");
     let said = complaint(twice);

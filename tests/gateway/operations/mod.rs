@@ -19,8 +19,8 @@ mod replicas;
 mod secrets;
 mod servers_file;
 mod special_files;
-#[cfg(feature = "tls")]
 mod status;
+#[cfg(feature = "tls")]
 mod tls_listener;
 mod tokens;
 mod tool_filters;
