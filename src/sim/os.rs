@@ -224,13 +224,14 @@ impl Os for FakeOs {
         false
     }
 
+    /// Only at first, since watching it through hours of simulated time would take most of a run.
     fn has_container(&self) -> bool {
-        true
+        self.now().as_secs() < 3
     }
 
-    /// Now and then it is nearly full, which costs the spares.
+    /// For a moment it is full, which costs the spares.
     fn container_room(&self) -> Option<Room> {
-        Some(Room { left: if self.now().as_secs() % 7 == 6 { 0 } else { 4 << 30 }, limit: 4 << 30 })
+        Some(Room { left: if (1000..1100).contains(&self.now().as_millis()) { 0 } else { 4 << 30 }, limit: 4 << 30 })
     }
 
     fn tree_resident_bytes(&mut self, _: i32) -> u64 {
