@@ -186,6 +186,8 @@ impl Sandbox {
     pub fn real_ceilings(&self) -> Vec<(PathBuf, Access)> {
         let both = |(path, access): &(PathBuf, Access)| [(in_real_folder(path), *access), (resolve(path), *access)];
         let mut ceilings: Vec<_> = self.ceilings.iter().flat_map(both).collect();
+        // A file given as /dev/fd/3 leads there, which is closed to a child anyway.
+        ceilings.retain(|(path, _)| !path.starts_with(format!("/proc/{}", std::process::id())));
         ceilings.dedup();
         ceilings
     }

@@ -57,6 +57,18 @@ fn the_gateways_files_stay_closed_inside_a_folder_that_is_allowed() {
 }
 
 #[test]
+fn a_token_from_a_descriptor_leaves_a_child_its_own_part_of_proc() {
+    if !has_sandbox() {
+        return;
+    }
+    let setup = Setup::stateless("--sandbox --authTokenFile /dev/fd/7").file("token", "a-long-token");
+    let gateway = setup.launched_by("exec \"$@\" 7<token").start();
+    let token = format!("/proc/{}/fd/7", gateway.process.pid);
+    let attempts = [("read", "/proc/self/status", true), ("read", &token, false)];
+    assert_attempts(|request| gateway.post(request).header("X-API-Key", "a-long-token").reply(), &attempts);
+}
+
+#[test]
 fn a_link_in_the_place_of_an_allowed_folder_grants_nothing() {
     if !has_sandbox() {
         return;
