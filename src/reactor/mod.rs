@@ -325,7 +325,15 @@ impl<O: Os> Reactor<O> {
     }
 
     /// Carries out the hub's actions, and those that follow from them.
+    #[inline]
     fn obey(&mut self) {
+        if self.hub.is_unsettled() {
+            self.obey_all();
+        }
+    }
+
+    #[inline(never)]
+    fn obey_all(&mut self) {
         while let Some(action) = self.hub.poll_action() {
             match action {
                 Action::Front(conn, order) => self.obey_order(conn, order),

@@ -149,8 +149,12 @@ impl Splice {
     }
 
     #[inline]
+    pub fn has_edits(&self) -> bool {
+        !self.edits.is_empty()
+    }
+
     pub fn discard(&mut self) {
-        if !self.edits.is_empty() {
+        if self.has_edits() {
             self.clear();
         }
     }

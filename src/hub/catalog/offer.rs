@@ -91,6 +91,10 @@ impl Offer {
         &self.key
     }
 
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+
     pub fn greeting(&self) -> Option<&Greeting> {
         self.greeting.as_ref()
     }

@@ -1,8 +1,12 @@
 use super::*;
+use crate::base::Time;
+use crate::base::budget::Pool;
 use crate::base::text::Shared;
 use crate::config::fingerprint::Fingerprint;
+use crate::config::model::ServerConfig;
 use crate::hub::context::testing::{SECOND, id, server};
 use crate::hub::facts::View;
+use crate::hub::facts::{Findings, Listed};
 use crate::mcp::abilities::Abilities;
 use crate::mcp::handshake::{Greeting, Terms};
 use crate::mcp::version::{Era, Version};

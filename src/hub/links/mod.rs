@@ -10,6 +10,7 @@ mod listing;
 mod survey;
 mod watches;
 mod watching;
+mod writing;
 
 #[cfg(test)]
 mod tests;

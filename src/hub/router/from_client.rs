@@ -1,41 +1,24 @@
-//! Takes in what clients send, and what becomes of their connections.
+//! Takes in clients' requests, and what becomes of their connections.
 
 use super::Hub;
-use super::lookups::SERVER_GONE;
 use crate::base::budget::Pool;
 use crate::base::bug::{Checked, required};
-use crate::base::text::{Shared, Text, clip};
-use crate::hub::calls::{Call, Resumed, Speaker};
+use crate::base::text::{Shared, Text};
+use crate::hub::calls::{Resumed, Speaker};
 use crate::hub::clients::{Departure, Exchange, Resumption, Transport};
-use crate::hub::facts::{Client, Outcome, Role};
-use crate::hub::policy::{self, LinkList};
+use crate::hub::facts::Outcome;
+use crate::hub::policy::{self};
 use crate::hub::ports::{CallId, Carrier, ConnId, Order, Sender, SessionId, StreamId};
-use crate::hub::questions::Answer;
 use crate::limits::{self, Share};
-use crate::mcp::code::SESSION_NOT_FOUND;
 use crate::mcp::for_modern_client;
 use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::names::{EventId, Secret};
 use crate::mcp::version::{Era, Version};
-use crate::rpc::envelope::{Envelope, Kind, same_id};
+use crate::rpc::envelope::Kind;
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
 
 impl Hub {
-    /// A front may hold the ids of a server that was reloaded, or of a session that has ended.
-    fn check_sender(&self, sender: &Sender) -> Result<(), Fault> {
-        let server = self.servers.find(sender.server).ok_or_else(|| Fault::busy(SERVER_GONE))?;
-        if !sender.caller.may_use(&server.config().name) && !self.servers.is_merged(sender.server) {
-            return Err(Fault::http(403, "This caller may not use this server (--callers)"));
-        }
-        self.check_session(sender.session)
-    }
-
-    fn check_session(&self, session: Option<SessionId>) -> Result<(), Fault> {
-        let is_gone = session.is_some_and(|session| self.clients.live_session(session).is_none());
-        if is_gone { Err(Fault::new(404, SESSION_NOT_FOUND, "Session not found")) } else { Ok(()) }
-    }
-
     /// A channel hears `Opened` or `Refuse`. A Streamable HTTP session is named by the reply to its `initialize`.
     pub fn open_session(&mut self, sender: &Sender, transport: Transport) -> Result<SessionId, Fault> {
         self.check_not_draining()?;
@@ -267,103 +250,5 @@ impl Hub {
             }
         }
         if exchange.is_some() { Ok(exchange) } else { outcome.map(|()| None) }
-    }
-
-    /// Takes in a notification, or the answer to a question.
-    pub fn handle_notice(&mut self, sender: &Sender, text: &Text, notice: &Incoming) -> Result<(), Fault> {
-        if let Some(repaired) = notice.envelope.without_nulls() {
-            return self.handle_notice(sender, &Text::Borrowed(&repaired), &Incoming::scan(&repaired)?);
-        }
-        log::debug!("Client sent {}", notice.envelope.text);
-        self.check_sender(sender)?;
-        if notice.envelope.kind == Kind::Response {
-            return self.take_answer(sender, text, &notice.envelope);
-        }
-        let access = self.servers.get(sender.server)?.config().tool_access(sender.caller.tools());
-        access.check(notice, None).map_err(|fault| Fault { status: 400, ..fault })?;
-        if notice.envelope.method == "notifications/cancelled" {
-            return self.cancel(sender, text, notice);
-        }
-        if notice.envelope.method == "notifications/progress"
-            && let Some(token) = notice.param("progressToken")
-            && let Some((link, original)) = self.questions.original_token(sender, token)
-        {
-            self.cx.splice.replace(token, original);
-            let progress = self.cx.edited(text, notice.envelope.text, Pool::Request)?;
-            self.links.get(link)?.tell(&mut self.cx, progress);
-            return Ok(());
-        }
-        self.forward_notice(sender, text, notice)
-    }
-
-    fn forward_notice(&mut self, sender: &Sender, text: &Text, notice: &Incoming) -> Result<(), Fault> {
-        let method = &*notice.envelope.method;
-        let links: LinkList = match sender.session {
-            Some(session)
-                if method == "notifications/initialized"
-                    && self.clients.session(session)?.profile().was_greeted_by_gateway() =>
-            {
-                return Ok(());
-            }
-            // A server would run a `tools/call` that has no id, and here it would reach them all.
-            Some(_) if self.servers.is_merged(sender.server) && !method.starts_with("notifications/") => return Ok(()),
-            Some(session) => self.leases.session_links(session).into(),
-            None => self.leases.shared_link(sender.server, &sender.caller.variables).into_iter().collect(),
-        };
-        for id in links {
-            let link = self.links.get_mut(id)?;
-            link.config().tool_access(sender.caller.tools()).check(notice, None)?;
-            link.forward_notice(&mut self.cx, text, notice, self.leases.has_role(id, Role::Shared))?;
-        }
-        Ok(())
-    }
-
-    fn take_answer(&mut self, sender: &Sender, text: &Text, answer: &Envelope) -> Result<(), Fault> {
-        match self.questions.take_answer(&mut self.cx, sender, text, answer)? {
-            Some(Answer::ForServer(link, response)) => self.links.get(link)?.tell(&mut self.cx, response),
-            Some(Answer::ForRound { call, key }) => self.collect_answer(call, &key, text, answer)?,
-            None => {}
-        }
-        Ok(())
-    }
-
-    fn collect_answer(&mut self, id: CallId, key: &str, text: &Text, answer: &Envelope) -> Checked {
-        let Some(result) = answer.result else {
-            // `inputResponses` has no way to carry an error.
-            let reason = answer.error.and_then(|error| json::get_string(error, "message")).unwrap_or_default();
-            let fault =
-                Fault::failed(format!("The client could not answer the server: {}", clip(&reason, limits::KIB)));
-            return self.fail_call_as(id, &fault, Outcome::Error);
-        };
-        if let Err(fault) = self.calls.get_mut(id)?.collect_answer(&self.cx, key, text, result) {
-            return self.fail_call(id, &fault);
-        }
-        if self.questions.of_call(self.link_of(id)?, id).is_empty() { self.start_next_round(id) } else { Ok(()) }
-    }
-
-    fn cancel(&mut self, sender: &Sender, text: &Text, cancel: &Incoming) -> Result<(), Fault> {
-        let Some(request_id) = cancel.param("requestId") else { return Ok(()) };
-        let is_meant = |call: &Call| {
-            same_id(call.request_id(), request_id) && call.method() != Method::Initialize && !call.is_parked()
-        };
-        let meant: Vec<CallId> = match (sender.session, &sender.visitor) {
-            (Some(session), _) => {
-                let calls = self.clients.session(session)?.calls().iter().copied();
-                calls.filter(|&call| self.calls.get(call).is_ok_and(is_meant)).collect()
-            }
-            (None, Some(visitor)) => self.calls.ids_where(|call| {
-                call.client() == Client::Visitor(visitor.nonce) && *call.caller() == sender.caller && is_meant(call)
-            }),
-            // Without a session or a nonce it could be anyone's.
-            (None, None) => return Ok(()),
-        };
-        let [id] = meant[..] else { return Ok(()) };
-        // The client's own words go to the server, in place of the bare cancel that the call's end would send.
-        if let Some(upstream) = self.give_up_on_reply(id)? {
-            self.cx.splice.replace_with_number(request_id, upstream);
-            let words = self.cx.edited(text, cancel.envelope.text, Pool::Request)?;
-            self.links.get(required(self.calls.get(id)?.link())?)?.cancel(&mut self.cx, upstream, Some(words));
-        }
-        Ok(self.end_call(id, None, Outcome::Cancelled)?)
     }
 }

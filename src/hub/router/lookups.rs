@@ -7,7 +7,8 @@ use crate::hub::calls::{Call, Patience};
 use crate::hub::facts::{Addressee, Destination, Role};
 use crate::hub::links::Link;
 use crate::hub::policy::Leases;
-use crate::hub::ports::{CallId, LinkId, ServerId, SessionId, StreamId};
+use crate::hub::ports::{CallId, LinkId, Sender, ServerId, SessionId, StreamId};
+use crate::mcp::code::SESSION_NOT_FOUND;
 use crate::mcp::compact;
 use crate::mcp::incoming::Incoming;
 use crate::mcp::version::Version;
@@ -68,6 +69,20 @@ impl Hub {
             })
         };
         self.links.iter().filter_map(occupant).collect()
+    }
+
+    /// A front may hold the ids of a server that was reloaded, or of a session that has ended.
+    pub(super) fn check_sender(&self, sender: &Sender) -> Result<(), Fault> {
+        let server = self.servers.find(sender.server).ok_or_else(|| Fault::busy(SERVER_GONE))?;
+        if !sender.caller.may_use(&server.config().name) && !self.servers.is_merged(sender.server) {
+            return Err(Fault::http(403, "This caller may not use this server (--callers)"));
+        }
+        self.check_session(sender.session)
+    }
+
+    pub(super) fn check_session(&self, session: Option<SessionId>) -> Result<(), Fault> {
+        let is_gone = session.is_some_and(|session| self.clients.live_session(session).is_none());
+        if is_gone { Err(Fault::new(404, SESSION_NOT_FOUND, "Session not found")) } else { Ok(()) }
     }
 
     pub(super) fn check_not_draining(&self) -> Result<(), Fault> {

@@ -61,6 +61,8 @@ mod admitting;
 
 mod rewriting;
 
+mod notices;
+
 mod from_client;
 
 mod cataloguing;
@@ -169,6 +171,10 @@ impl Hub {
 
     pub fn new_secret(&mut self) -> Secret {
         self.cx.secret()
+    }
+
+    pub fn is_unsettled(&self) -> bool {
+        self.cx.is_unsettled()
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {

@@ -107,6 +107,9 @@ impl Hub {
             }
             match self.catalog.get(offer)?.standing(self.now, want) {
                 Standing::Listed => listed.push(offer),
+                // A server that keeps failing must not hold up a call that is probably another's.
+                Standing::Surveying { .. }
+                    if is_for_routing && servers.len() > 1 && self.catalog.get(offer)?.is_failing() => {}
                 Standing::Surveying { since } => {
                     wait_until = wait_until.max(deadline.min(since + timeout));
                     missing.push(offer);
