@@ -6,9 +6,10 @@ SECTIONS
 }
 INSERT AFTER .text;
 
-/* Gives code that many gateways never run segments of its own: one for TLS, one for OAuth, and one for regular
-   expressions, the TOML and YAML parsers and backtraces. The kernel maps a file's pages in large runs around each
-   fault, but never past the end of a segment. The gap between two addresses is what starts a new one. */
+/* Gives code that many gateways never run segments of its own: one for TLS, one for OAuth, one for confinement and the
+   entries of a servers file, and one for regular expressions, the TOML and YAML parsers and backtraces. The kernel maps
+   a file's pages in large runs around each fault, but never past the end of a segment. The gap between two addresses
+   is what starts a new one. */
 SECTIONS
 {
     .cold.tls ALIGN(0x1000) :
@@ -19,6 +20,12 @@ SECTIONS
     .cold.oauth ALIGN(0x1000) + 0x2000 :
     {
         *(.text.*8tidegate5oauth* .text.*tidegate..oauth* .text.*8tidegate5front5oauth* .text.*form_urlencoded*)
+    }
+    .cold.confinement ALIGN(0x1000) + 0x2000 :
+    {
+        *(.text.*8tidegate3sys8landlock* .text.*8tidegate3sys7seccomp* .text.*8tidegate3sys7folders*)
+        *(.text.*8tidegate3sys6census* .text.*8tidegate3sys7cgroups* .text.*8tidegate3sys5users*)
+        *(.text.*8tidegate6config7sandbox* .text.*8tidegate6config5entry* .text.*8tidegate7reactor8launcher8Entrance*)
     }
     .cold.rest ALIGN(0x1000) + 0x2000 :
     {
