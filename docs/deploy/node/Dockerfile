@@ -13,5 +13,8 @@ RUN npm install --global @modelcontextprotocol/server-everything@2026.8.31 && np
 # The base image's user `node`. Kubernetes can tell only from a number that it is not root.
 USER 1000:1000
 EXPOSE 8000
+# With another --port, or with TLS, change this URL too.
+HEALTHCHECK CMD ["tidegate", "--probe", "http://localhost:8000/healthz"]
 # Arguments after the image's name are added as further flags.
-ENTRYPOINT ["tidegate", "--stdio", "mcp-server-everything", "--outputTransport", "streamableHttp", "--stateful"]
+ENTRYPOINT ["tidegate", "--stdio", "mcp-server-everything", "--outputTransport", "streamableHttp", "--stateful", \
+    "--healthEndpoint", "/healthz"]
