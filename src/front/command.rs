@@ -104,12 +104,16 @@ impl Command {
 
     pub(super) fn handle_order(&mut self, context: &mut Context, order: Order) {
         match order {
-            _ if matches!(self.state, State::Done { .. }) => {}
+            _ if matches!(self.state, State::Done { .. }) => return,
             Order::Opened(_) => self.send(context, &self.first_request.clone()),
             Order::Send(delivery) => self.handle_message(context, &delivery.message.to_string()),
             Order::Refuse(fault) => self.fail(&fault.message),
             Order::Finish => self.fail("the server has gone"),
             Order::Identify(_) | Order::RetryAfter(_) | Order::Accepted => {}
+        }
+        // At a higher level the log has shown them already.
+        if matches!(self.state, State::Done { has_succeeded: false }) && !log::log_enabled!(log::Level::Info) {
+            context.hub.last_words().iter().for_each(|(server, line)| tell(&format!("{server} wrote: {line}")));
         }
     }
 

@@ -127,7 +127,15 @@ impl Attempt {
         let client = match answer {
             Ok(answer) => Client::registered(&answer, &*self.provider()?)?,
             Err(rejection) if port.is_none() => return self.do_without_device(&rejection, context),
-            Err(rejection) => return Err(rejection.describe("the registration of a client")),
+            Err(rejection) => {
+                let refusal = rejection.describe("the registration of a client");
+                if self.provider()?.resource.is_assumed && !matches!(rejection, Rejection::Outage(_)) {
+                    return Err(format!(
+                        "the server publishes no OAuth metadata, so it may want a static token (--oauth2Bearer) or no login at all; {refusal}"
+                    ));
+                }
+                return Err(refusal);
+            }
         };
         self.record.registration = Some(Registration { client: client.clone(), port });
         self.authorize(client, port, context)

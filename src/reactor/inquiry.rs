@@ -20,7 +20,9 @@ fn read(response: &Fetched, wants_status: bool) -> Result<String, String> {
     if !(200..300).contains(&response.status) {
         let message = json.and_then(|json| json::string(json::at_path(json, &["error", "message"])?));
         let reason = crate::base::text::clip(message.as_deref().unwrap_or(body.trim()), limits::LABEL_BYTES).to_owned();
-        return Err(format!("it answered {}: {reason}", response.status));
+        let flag = if wants_status { "--statusEndpoint" } else { "--healthEndpoint" };
+        let hint = matches!(response.status, 401 | 404 | 405).then(|| format!(" (is this the URL of its {flag}?)"));
+        return Err(format!("it answered {}: {reason}{}", response.status, hint.unwrap_or_default()));
     }
     if !wants_status {
         return Ok(String::new());

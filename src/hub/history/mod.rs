@@ -30,6 +30,13 @@ pub struct Failure {
     pub stderr: String,
 }
 
+impl Failure {
+    pub fn last_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<&str> = self.stderr.lines().filter(|line| !line.trim().is_empty()).collect();
+        lines.split_off(lines.len().saturating_sub(crate::limits::STDERR_TAIL_LINES))
+    }
+}
+
 struct Tail {
     bytes: Vec<u8>,
     is_cut: bool,

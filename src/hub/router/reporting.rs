@@ -14,7 +14,7 @@ use crate::observe::spans::Ended;
 
 impl Hub {
     fn has_status(&self) -> bool {
-        self.config.http.status_path.is_some()
+        self.config.http.status_path.is_some() || self.config.one_off.is_some()
     }
 
     pub(super) fn report(&mut self, call: &Call, outcome: Outcome) -> Checked {

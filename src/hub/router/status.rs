@@ -74,6 +74,14 @@ impl Hub {
             .to_string()
     }
 
+    /// What each server that has failed last wrote to its stderr, with that server's name.
+    pub fn last_words(&self) -> Vec<(&str, &str)> {
+        let failures = self.servers.entries().filter_map(|(id, config)| Some((config, self.history.failure(id)?)));
+        failures
+            .flat_map(|(config, failure)| failure.last_lines().into_iter().map(|line| (&*config.name, line)))
+            .collect()
+    }
+
     fn endpoint_status(&self) -> Object {
         let http = &self.config.http;
         let (kind, path) = match self.config.output {
@@ -97,9 +105,11 @@ impl Hub {
     }
 
     fn server_status(&self, id: ServerId, server: &Server) -> Object {
-        let running = self.links.iter().filter(|(_, link)| link.server() == id && link.has_back()).count();
+        let links = || self.links.iter().map(|(_, link)| link).filter(|link| link.server() == id && link.has_back());
+        let running = links().count();
         let state = match server.health() {
             Health::Failing { .. } => "failing",
+            _ if running > 0 && links().all(Link::is_starting) => "starting",
             _ if running > 0 => "running",
             Health::Working => "idle",
             Health::Untried => "unused",
@@ -111,8 +121,7 @@ impl Hub {
         let row = row.number("meanMs", server.durations().mean().map(milliseconds));
         let row = row.number("p95Ms", server.durations().bound_of(95).map(milliseconds));
         let Some(failure) = self.history.failure(id) else { return row };
-        let lines: Vec<&str> = failure.stderr.lines().filter(|line| !line.trim().is_empty()).collect();
-        let last_lines = lines[lines.len().saturating_sub(limits::STDERR_TAIL_LINES)..].iter().map(|line| Quoted(line));
+        let last_lines = failure.last_lines().into_iter().map(Quoted);
         let last =
             Object::default().number("agoMs", milliseconds(self.now - failure.at)).text("reason", &failure.reason);
         row.json("lastFailure", &last.list("stderr", last_lines))

@@ -52,6 +52,7 @@ fn every_kind_of_failure_exits_1() {
         (running(json!([{"fail": -32050}])), "told to fail (-32050)"),
         (running(json!([{"exit": 0}])), "exited with code 0"),
         (running(json!([])).flags("--denyTools run"), "not available"),
+        (Setup::bare().command("echo KEY is missing >&2; exit 1").flags("--list"), "wrote: KEY is missing"),
         (Setup::bare().command("/no/such/program").flags("--list"), "could not be started"),
         (Setup::bare().command("{fixture}").flags("--call echo {text:1}"), "must be a JSON object"),
     ];
@@ -78,4 +79,12 @@ fn a_large_result_is_printed_whole() {
     let (code, result, _) =
         outcome(running(json!([{"write": line}, {"write_filler": MIB}, {"write": "\"}}\n"}, {"no_reply": true}])));
     assert_eq!((code, parse(&result)["text"].as_str().unwrap().len()), (0, MIB));
+}
+
+#[cfg(feature = "oauth")]
+#[test]
+fn a_login_to_a_server_without_oauth_says_what_else_it_may_want() {
+    let open = Setup::stateless("").start();
+    let (code, _, said) = outcome(bridge(&format!("--streamableHttp http://{}/mcp --login", open.address)));
+    assert!(code == 1 && said.contains("may want a static token (--oauth2Bearer) or no login at all"), "{said}");
 }

@@ -108,3 +108,12 @@ fn a_probe_exits_0_only_on_success() {
     let codes = urls.map(|(address, path)| outcome(bridge(&format!("--probe http://{address}/{path}"))).0);
     assert_eq!(codes, [0, 1, 1]);
 }
+
+#[test]
+fn a_server_that_never_answers_is_starting_and_a_wrong_path_names_the_flag() {
+    let gateway = Setup::stateless("--shared").flags(FLAGS).command("exec sleep 600").start();
+    let status_at = |path: &str| outcome(bridge(&format!("--status http://{}{path}", gateway.address)));
+    let _waiting = gateway.post(call(1, "echo", json!({}))).begin();
+    wait_until("the server is starting", || status_at("/status").1.contains("default  starting"));
+    assert_contains(&status_at("/").2, "is this the URL of its --statusEndpoint?");
+}
