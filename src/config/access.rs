@@ -12,7 +12,7 @@ use crate::codec::http_head::is_token;
 use oauth::OAuthAccess;
 use regex_lite::Regex;
 use serde_json::Value;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use subtle::ConstantTimeEq;
 
@@ -27,6 +27,8 @@ pub struct Access {
     pub holders: Vec<Rc<Identity>>,
     /// `None` without `--callers`, when any valid JWT has full rights.
     jwt_rules: Option<Vec<JwtRule>>,
+    /// The files that the callers file takes values from.
+    pub secret_files: Vec<PathBuf>,
     pub oauth: Option<OAuthAccess>,
     pub cors: Cors,
     pub allowed_hosts: Option<Vec<String>>,
@@ -49,6 +51,7 @@ impl Access {
         let access = Self {
             oauth: OAuthAccess::new(settings, !holders.is_empty())?,
             holders,
+            secret_files: callers.iter().flat_map(|callers| callers.secret_files.clone()).collect(),
             jwt_rules: callers.map(|callers| callers.by_jwt),
             cors: cors(settings.list("cors"), warnings)?,
             allowed_hosts: settings.names("allowedHosts")?,

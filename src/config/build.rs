@@ -3,7 +3,7 @@
 use super::access::Access;
 use super::cli::Settings;
 use super::command::{self, Inheritance, Launch};
-use super::confinement::Request;
+use super::confinement::{Request, settle_sandboxes};
 use super::file::Servers;
 use super::model::{CatalogConfig, Config, Http, Limits, Output, Policy, ServerConfig, Source, SpareCount};
 use super::oauth::{self, OAuthConfig};
@@ -158,10 +158,11 @@ fn servers(
         }
         [(first, _), (second, _), ..] => return Err(format!("--{first} and --{second} each name a server; give one")),
     };
-    Ok(Servers {
-        served: vec![ServerConfig { name: "default".into(), prefix: String::new(), source, policy }],
-        ..Servers::default()
-    })
+    let mut served = vec![ServerConfig { name: "default".into(), prefix: String::new(), source, policy }];
+    match settle_sandboxes(&mut served, &access.secret_files).pop() {
+        Some(unserved) => Err(unserved.reason),
+        None => Ok(Servers { served, ..Servers::default() }),
+    }
 }
 
 /// It gives every client a session, which costs no child and lets it tell of changes.

@@ -8,7 +8,7 @@ use super::variables::{Pairs, Place, Variables};
 use super::{read_text, syntax, units};
 use serde_json::Value;
 use std::ffi::CString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 const KEYS: [&str; 10] = [
@@ -44,6 +44,7 @@ pub struct Callers {
     pub by_token: Vec<TokenRule>,
     /// The narrowest first.
     pub by_jwt: Vec<JwtRule>,
+    pub secret_files: Vec<PathBuf>,
 }
 
 /// The file's numbers, and its variables, arrive as text.
@@ -87,14 +88,21 @@ impl Callers {
         check_keys(&root, &["callers", "$schema"])?;
         let absolute = std::path::absolute(path).map_err(|error| error.to_string())?;
         let folder = absolute.parent().unwrap_or(&absolute);
-        let variables =
-            Variables { settings, folder, workspace: folder, inputs: &Value::Null, dialect: Dialect::Common };
+        let variables = Variables {
+            settings,
+            folder,
+            workspace: folder,
+            inputs: &Value::Null,
+            dialect: Dialect::Common,
+            secret_files: Default::default(),
+        };
         let mut callers = Self::default();
         for (name, value) in entries {
             let entry = Entry { value, variables: &variables };
             entry.add_to(&mut callers, name).map_err(|error| format!("caller \"{}\": {error}", name.escape_debug()))?;
         }
         callers.by_jwt.sort_by_key(|rule| (rule.subject.is_none(), std::cmp::Reverse(rule.claims.len())));
+        callers.secret_files = variables.secret_files.take().into_iter().collect();
         Ok(callers)
     }
 }

@@ -39,7 +39,7 @@ pub struct Inheritance<'a> {
     pub environment: Environment,
     /// What the flags ask for.
     pub confinement: Request,
-    access: &'a Access,
+    pub access: &'a Access,
 }
 
 impl<'a> Inheritance<'a> {

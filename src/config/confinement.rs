@@ -2,6 +2,7 @@
 
 use super::cli::{Environment, Settings, VARIABLE_PREFIX};
 use super::command::Launch;
+use super::model::{ServerConfig, Source, Unserved};
 use super::sandbox::{self, Network, Sandbox};
 use super::units;
 use crate::limits::MIB;
@@ -72,7 +73,8 @@ impl Request {
                 return Err(format!("--{flag} needs a path"));
             }
             // No shell has expanded what comes from a variable, or from a client's list of arguments.
-            let in_home = |path: &str| Some(Path::new(settings.variable("HOME")?).join(path.strip_prefix("~/")?));
+            let in_home =
+                |path: &str| Some(Path::new(settings.variable("HOME")?).join(Path::new(path).strip_prefix("~").ok()?));
             grants.extend(paths.iter().map(|path| (in_home(path).unwrap_or(path.into()), access)));
         }
         let network = |words: Vec<String>| Network::parse(&words).ok_or(format!("--allowNet must be {A_NETWORK}"));
@@ -97,6 +99,9 @@ impl Request {
     pub fn check(&self) -> Result<(), String> {
         if self.bounds != Bounds::default() && !crate::sys::procfs::is_usable() {
             return Err("--childMemory and --childProcesses need /proc, which is not mounted".into());
+        }
+        if let Some(bytes) = self.bounds.memory.filter(|&bytes| bytes < MIB as u64) {
+            return Err(format!("--childMemory is {bytes} bytes, in which nothing can run; give a unit, as in 256MiB"));
         }
         if self.user.is_some() && users::own_uid() != 0 {
             return Err("--childUser needs a gateway that runs as root".into());
@@ -133,12 +138,32 @@ impl Request {
             let mut sandbox = Sandbox::new(server, &launch, self.user.as_ref(), settings)?;
             self.grants.iter().try_for_each(|(path, access)| sandbox.allow(path, *access))?;
             sandbox.ceilings.extend_from_slice(&self.ceilings);
-            Ok::<_, String>(Sandbox { network: self.network.clone().unwrap_or(Network::Any), ..sandbox })
+            sandbox.network = self.network.clone().unwrap_or(Network::Any);
+            Ok::<_, String>(sandbox)
         });
         *launch.confinement =
             Confinement { bounds: self.bounds, user: self.user.clone(), sandbox: sandbox.transpose()? };
         Ok(launch)
     }
+}
+
+/// Settles every server's sandbox, and returns those servers for which that failed.
+pub fn settle_sandboxes(servers: &mut Vec<ServerConfig>, secrets: &[PathBuf]) -> Vec<Unserved> {
+    fn sandbox_of(server: &mut ServerConfig) -> Option<&mut Sandbox> {
+        let Source::Command(launch) = &mut server.source else { return None };
+        launch.confinement.sandbox.as_mut()
+    }
+    let writable: Vec<PathBuf> =
+        servers.iter_mut().filter_map(sandbox_of).flat_map(|it| it.writable().cloned()).collect();
+    let mut unserved = Vec::new();
+    servers.retain_mut(|server| {
+        let Some(Err(reason)) = sandbox_of(server).map(|sandbox| sandbox.settle(&writable, secrets)) else {
+            return true;
+        };
+        unserved.push(Unserved { name: server.name.clone(), reason });
+        false
+    });
+    unserved
 }
 
 impl Confinement {

@@ -1,13 +1,13 @@
 //! Reads a servers file.
 
 use super::command::Inheritance;
+use super::confinement::settle_sandboxes;
 use super::dialect::{self, Dialect};
-use super::entry::Entry;
-use super::model::{Policy, ServerConfig, Source, Unserved};
+use super::entry::{self, Entry};
+use super::model::{Policy, ServerConfig, Unserved};
 use super::problem::{Problem, Scope};
 use super::variables::Variables;
 use super::{cli::Settings, read_text, syntax};
-use crate::sys::landlock::Access;
 use std::path::Path;
 
 const UNSUPPORTED_PROTECTIONS: [&str; 5] =
@@ -48,15 +48,18 @@ fn read(
     let absolute = std::path::absolute(path).map_err(|error| error.to_string())?;
     let folder = absolute.parent().unwrap_or(&absolute);
     let (workspace, dialect) = (dialect::workspace(folder), Dialect::of(folder, &root, &entries));
-    let variables = Variables { settings, folder, workspace, inputs: &root["inputs"], dialect };
+    let variables =
+        Variables { settings, folder, workspace, inputs: &root["inputs"], dialect, secret_files: Default::default() };
 
     let of_dialect: &[&str] = if dialect == Dialect::Opencode { &OPENCODE_PROTECTIONS } else { &[] };
     for key in UNSUPPORTED_PROTECTIONS.iter().chain(of_dialect).filter(|key| root.pointer(key).is_some()) {
         warnings.push(format!("{} is not supported, and protects nothing here", key[1..].replace('/', ".")));
     }
 
+    entry::check_top_level(&root, inheritance, warnings)?;
+
     let mut servers = Servers { text, ..Servers::default() };
-    let mut env_files = Vec::new();
+
     for (name, value) in entries {
         let mut entry = Entry::new(name, value, &variables, inheritance, &root["sandbox"]);
         match entry.read(policy) {
@@ -67,14 +70,10 @@ fn read(
             Err(Problem { scope: Scope::File, text }) => return Err(format!("server \"{name}\": {text}")),
         }
         warnings.extend(entry.warnings.iter().map(|warning| format!("server \"{name}\": {warning}")));
-        env_files.extend(entry.env_file.map(|path| (path, Access::None)));
     }
-    // They hold the secrets of other servers.
-    for server in &mut servers.served {
-        if let Source::Command(launch) = &mut server.source {
-            launch.confinement.sandbox.iter_mut().for_each(|sandbox| sandbox.ceilings.extend_from_slice(&env_files));
-        }
-    }
+    let secrets: Vec<_> =
+        variables.secret_files.take().into_iter().chain(inheritance.access.secret_files.clone()).collect();
+    servers.unserved.extend(settle_sandboxes(&mut servers.served, &secrets));
     if servers.served.is_empty() {
         if !servers.unserved.is_empty() {
             return Err(servers.unserved.iter().map(Unserved::to_string).collect::<Vec<_>>().join("; "));

@@ -2,17 +2,20 @@
 
 use super::cli::{Settings, VARIABLE_PREFIX};
 
-const MARKS: [&str; 30] = [
+const MARKS: [&str; 33] = [
     "allowed",
     "allowhost",
     "allowip",
     "allowlist",
+    "allownet",
     "auth",
     "bearer",
     "bind",
     "blacklist",
     "blocklist",
     "cert",
+    "childmem",
+    "childproc",
     "cors",
     "credential",
     "deny",

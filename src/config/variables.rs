@@ -7,6 +7,8 @@ use super::problem::Problem;
 use super::{env_file, read_text};
 use crate::limits::VARIABLE_DEPTH;
 use serde_json::Value;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// Variables or headers, in order. `None` removes one.
@@ -39,6 +41,8 @@ pub struct Variables<'a> {
     /// VS Code's `inputs`.
     pub inputs: &'a Value,
     pub dialect: Dialect,
+    /// Each file that a value came from, which no sandboxed server may read.
+    pub secret_files: RefCell<BTreeSet<PathBuf>>,
 }
 
 pub fn is_name_character(character: char) -> bool {
@@ -84,14 +88,19 @@ impl Variables<'_> {
         self.settings.variable(name).map(str::to_owned).ok_or_else(|| unset(name))
     }
 
+    pub fn read_secret(&self, path: &Path) -> Result<String, Problem> {
+        self.secret_files.borrow_mut().insert(path.into());
+        read_text(path).map_err(Problem::of_entry)
+    }
+
     pub fn env_file(&self, path: &Path) -> Result<Pairs, Problem> {
-        let text = read_text(path).map_err(Problem::of_entry)?;
+        let text = self.read_secret(path)?;
         env_file::parse(&text, self)
             .map_err(|problem| Problem { text: format!("{}, {}", path.display(), problem.text), ..problem })
     }
 
     fn file(&self, base: &Path, path: &str) -> Result<String, Problem> {
-        Ok(read_text(&self.path_from(base, path)?).map_err(Problem::of_entry)?.trim().to_owned())
+        Ok(self.read_secret(&self.path_from(base, path)?)?.trim().to_owned())
     }
 
     /// An editor would prompt for these.
@@ -251,6 +260,7 @@ pub mod tests {
             workspace: folder,
             inputs: &Value::Null,
             dialect: Dialect::Common,
+            secret_files: RefCell::default(),
         })
     }
 

@@ -1,8 +1,10 @@
 //! The keys that confine an entry's children: the gateway's own, and those of VS Code.
 
 use super::{Entry, must_be, quoted, scalar};
+use crate::config::command::Inheritance;
 use crate::config::confinement::{A_NETWORK, A_USER, Request};
 use crate::config::problem::Problem;
+use crate::config::protections::squash;
 use crate::config::sandbox::Network;
 use crate::config::units;
 use crate::config::variables::Place;
@@ -25,6 +27,36 @@ pub const KEYS: [&str; 9] = [
 const RULES: [&str; 4] = ["allowRead", "allowWrite", "allowNet", "passEnv"];
 const VS_CODE_RULES: [(&str, &[&str]); 2] =
     [("filesystem", &["allowWrite", "denyRead", "denyWrite"]), ("network", &["allowedDomains", "deniedDomains"])];
+
+/// How people begin a key when they mean one of these.
+const STEMS: [(&str, &str); 8] = [
+    ("allownet", "allowNet"),
+    ("allowread", "allowRead"),
+    ("allowwrit", "allowWrite"),
+    ("childmem", "childMemory"),
+    ("childproc", "childProcesses"),
+    ("sandboxed", "sandbox"),
+    ("denyread", "sandbox.filesystem.denyRead"),
+    ("denywrit", "sandbox.filesystem.denyWrite"),
+];
+
+pub fn meant_by(key: &str) -> Option<&'static str> {
+    STEMS.iter().find(|(stem, _)| squash(key).starts_with(stem)).map(|(_, meant)| *meant)
+}
+
+/// Some clients have a `sandbox` switch of their own at the top of their files, so that one is only a warning.
+pub fn check_top_level(root: &Value, inheritance: &Inheritance, warnings: &mut Vec<String>) -> Result<(), String> {
+    let is_set = |key: &&str| !matches!(root[key], Value::Null | Value::Bool(false) | Value::Object(_));
+    for key in KEYS.into_iter().filter(is_set) {
+        let complaint = format!("\"{key}\" confines nothing at the top of the file; put it in each entry");
+        match key {
+            "sandbox" if inheritance.confinement.is_sandboxed => {}
+            "sandbox" => warnings.push(format!("{complaint}, or give --sandbox")),
+            _ => return Err(complaint),
+        }
+    }
+    Ok(())
+}
 
 /// One value stands for a list of one.
 fn words(key: &str, value: Option<&Value>) -> Result<Vec<String>, Problem> {
@@ -62,6 +94,11 @@ impl Entry<'_> {
         } else if let Some(key) = self.spelling(&RULES).filter(|_| !switches.contains(&Some(false))) {
             return Err(Problem::of_entry(format!("\"{key}\" would confine nothing without \"sandbox\": true")));
         } else if has_vs_code_rules && switches[0].is_none() {
+            if self.get("sandbox/enabled").is_some_and(|value| value != false) {
+                return Err(Problem::of_entry(
+                    "\"sandbox.enabled\" would confine nothing; write \"sandbox\": true".into(),
+                ));
+            }
             self.warnings.push("\"sandbox\" protects nothing without \"sandboxEnabled\": true".into());
         }
         request.check().map_err(Problem::of_entry)?;
@@ -124,7 +161,7 @@ impl Entry<'_> {
         }
         for (key, left) in [("denyRead", Access::None), ("denyWrite", Access::Read)] {
             for path in self.paths(key, rules["filesystem"].get(key))? {
-                let is_plain = |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[']);
+                let is_plain = |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{']);
                 let plain: PathBuf = path.iter().take_while(is_plain).collect();
                 if plain != path {
                     self.warnings.push(format!("\"{key}\" has a pattern, so it covers all of {}", plain.display()));

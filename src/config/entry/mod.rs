@@ -5,6 +5,8 @@ mod oauth;
 mod policy;
 mod source;
 
+pub use confinement::check_top_level;
+
 use super::command::{Inheritance, is_variable_name};
 use super::model::{Policy, ServerConfig};
 use super::problem::Problem;
@@ -12,7 +14,6 @@ use super::units;
 use super::variables::{Pairs, Place, Variables};
 use crate::mcp::merged_names;
 use serde_json::Value;
-use std::path::PathBuf;
 
 pub struct Entry<'a> {
     name: &'a str,
@@ -23,7 +24,7 @@ pub struct Entry<'a> {
     file_rules: &'a Value,
     /// The entry's own variables, in a dialect that expands them.
     locals: Pairs,
-    pub env_file: Option<PathBuf>,
+
     pub warnings: Vec<String>,
 }
 
@@ -51,16 +52,7 @@ impl<'a> Entry<'a> {
         inheritance: &'a Inheritance,
         file_rules: &'a Value,
     ) -> Self {
-        Self {
-            name,
-            value,
-            variables,
-            inheritance,
-            file_rules,
-            locals: Pairs::new(),
-            env_file: None,
-            warnings: Vec::new(),
-        }
+        Self { name, value, variables, inheritance, file_rules, locals: Pairs::new(), warnings: Vec::new() }
     }
 
     /// `None` is an entry that is switched off, or of a kind that the gateway does not serve.
@@ -68,6 +60,7 @@ impl<'a> Entry<'a> {
         if !self.value.is_object() || self.name.is_empty() {
             return Err("an entry must be an object with a name".into());
         }
+        self.note_env_file();
         if self.switch("disabled")? == Some(true)
             || self.switch("enabled")?.or(self.switch("options/enabled")?) == Some(false)
         {

@@ -3,7 +3,7 @@
 use super::{Entry, must_be};
 use crate::config::oauth::{self, Grant, Options};
 use crate::config::problem::Problem;
-use crate::config::read_text;
+
 use crate::config::variables::Place;
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ impl Entry<'_> {
             return Ok(None);
         }
         let key = match self.text(Some("oauth/keyFile"), Place::Value)? {
-            Some(path) => Some(read_text(&self.variables.path(&path)?).map_err(Problem::of_entry)?),
+            Some(path) => Some(self.variables.read_secret(&self.variables.path(&path)?)?),
             None => None,
         };
         let options = Options {

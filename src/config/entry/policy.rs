@@ -110,7 +110,10 @@ impl Entry<'_> {
             if let Some(flag) = near(&key, ACCESS_FLAGS).filter(|_| self.get("command").is_some()) {
                 return Err(Problem::of_entry(format!("\"{key}\" would protect nothing in an entry; use --{flag}")));
             }
-            if let Some(meant) = near(&key, confinement::KEYS).filter(|_| matches!(source, Source::Command(_))) {
+            if let Some(meant) = near(&key, confinement::KEYS)
+                .or(confinement::meant_by(&key))
+                .filter(|_| matches!(source, Source::Command(_)))
+            {
                 return Err(Problem::of_entry(format!("\"{key}\" would confine nothing; did you mean \"{meant}\"?")));
             }
             if let Some(meant) = near(&key, OWN_KEYS) {

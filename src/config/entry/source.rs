@@ -177,10 +177,18 @@ impl Entry<'_> {
         Ok(words)
     }
 
+    /// It holds secrets even while the entry is not served.
+    pub(super) fn note_env_file(&self) {
+        let text = self.spelling(&ENV_FILE).and_then(|key| self.get(key)?.as_str());
+        let text = text.and_then(|text| self.variables.expand(text.trim(), Place::Value, &self.locals).ok());
+        let path = text.and_then(|text| self.variables.path(&text).ok());
+        self.variables.secret_files.borrow_mut().extend(path);
+    }
+
     fn environment(&mut self) -> Result<Pairs, Problem> {
         let mut pairs = Pairs::new();
         if let Some(path) = self.text(self.spelling(&ENV_FILE), Place::Value)? {
-            pairs = self.variables.env_file(self.env_file.insert(self.variables.path(&path)?))?;
+            pairs = self.variables.env_file(&self.variables.path(&path)?)?;
             // One file often configures the gateway and its servers.
             pairs.retain(|(name, value)| self.inheritance.admits(name, value.as_deref(), &mut self.warnings));
         }

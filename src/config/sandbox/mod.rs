@@ -1,14 +1,17 @@
 //! The paths that a sandboxed child may use, and those that it never may.
 
+mod paths;
+mod program;
+
 use super::cli::Settings;
-use super::command::{Launch, find_program};
+use super::command::Launch;
 use super::identity::short_digest;
 use crate::sys::landlock::{self, Access};
 use crate::sys::seccomp;
 use crate::sys::users::User;
-use std::ffi::{CStr, CString, OsStr};
-use std::fs::{self, File};
-use std::io::Read;
+use paths::{in_real_folder, links_to, resolve};
+use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -22,12 +25,6 @@ const IN_ETC: &str = "ca-certificates crypto-policies debian_version fonts gai.c
     hosts java ld-musl ld.so localtime mime.types nsswitch.conf os-release passwd protocols python resolv.conf \
     services timezone";
 const DEVICES: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
-/// What belongs to a program in PREFIX/bin. PREFIX itself may be a home folder.
-const IN_PREFIX: [&str; 7] = ["bin", "lib", "lib64", "libexec", "pyvenv.cfg", "ssl/openssl.cnf", "ssl/cacert.pem"];
-/// Their first argument that is no option is a part of the program.
-const INTERPRETERS: [&str; 9] = ["node", "python", "bun", "deno", "ruby", "perl", "php", "sh", "bash"];
-/// They download the server, and would do so at every start if they had no cache.
-const FETCHERS: [&str; 7] = ["npx", "npm", "pnpm", "bunx", "uvx", "uv", "pipx"];
 const SECRET_FLAGS: [&str; 8] =
     ["config", "callers", "authTokenFile", "authKeyFile", "tlsKey", "oauthKeyFile", "headerFile", "catalogFile"];
 
@@ -38,8 +35,18 @@ pub enum Network {
     None,
 }
 
+/// A grant that was asked for by way of links.
+#[derive(PartialEq)]
+struct Detour {
+    links: Vec<PathBuf>,
+    real: PathBuf,
+    access: Access,
+}
+
 #[derive(PartialEq)]
 pub struct Sandbox {
+    /// They wait for `settle`, which knows who can change those links.
+    detours: Vec<Detour>,
     /// Each path is free of links.
     pub grants: Vec<(PathBuf, Access)>,
     /// The most that is left of each path, whatever is granted.
@@ -66,56 +73,6 @@ pub fn check_kernel() -> Result<(), String> {
     }
 }
 
-fn as_path(text: &CStr) -> &Path {
-    Path::new(OsStr::from_bytes(text.to_bytes()))
-}
-
-/// Without links, as far as it exists.
-fn resolve(path: &Path) -> PathBuf {
-    fs::canonicalize(path).unwrap_or_else(|_| in_real_folder(path))
-}
-
-fn in_real_folder(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or(path.into());
-    path.parent().zip(path.file_name()).map_or(path.clone(), |(folder, name)| resolve(folder).join(name))
-}
-
-/// What the #! line of a script runs.
-fn interpreter(script: &Path) -> Option<CString> {
-    let mut start = [0; 256];
-    let length = File::open(Some(script).filter(|it| it.is_file())?).ok()?.read(&mut start).ok()?;
-    let line = start[..length].strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
-    let mut words = str::from_utf8(line).ok()?.split_whitespace();
-    CString::new(words.find(|word| !word.ends_with("/env") && !word.starts_with('-'))?).ok()
-}
-
-/// A program's file, and the packages or the installation that it is a part of.
-fn parts_of(program: &Path) -> Vec<PathBuf> {
-    let mut parts = vec![program.to_owned()];
-    for path in [in_real_folder(program), resolve(program)] {
-        parts.extend(path.ancestors().filter(|folder| folder.ends_with("node_modules")).last().map(Path::to_owned));
-        if let Some(prefix) = path.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent) {
-            parts.extend(IN_PREFIX.map(|name| prefix.join(name)));
-        }
-    }
-    parts
-}
-
-fn own_program(launch: &Launch) -> Vec<PathBuf> {
-    let environment: Vec<&CStr> = launch.environment.iter().map(CString::as_c_str).collect();
-    let directory = launch.directory.as_deref().map_or(Path::new(""), as_path);
-    let find = |name: &CStr| Some(directory.join(as_path(&find_program(name, &environment).ok()?)));
-    // An interpreter may be a script itself.
-    let mut files: Vec<PathBuf> =
-        std::iter::successors(find(&launch.argv[0]), |file| find(&interpreter(file)?)).take(3).collect();
-    let name = as_path(&launch.argv[0]).file_name().unwrap_or_default().to_string_lossy();
-    if INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')) {
-        let script = launch.argv[1..].iter().find(|word| !word.to_bytes().starts_with(b"-"));
-        files.extend(script.map(|word| directory.join(as_path(word))).filter(|path| path.is_file()));
-    }
-    files.iter().flat_map(|file| parts_of(file)).collect()
-}
-
 fn system_paths() -> impl Iterator<Item = PathBuf> {
     let is_needed = |name: &OsStr| {
         let name = name.as_bytes();
@@ -139,18 +96,12 @@ fn caches(user: Option<&User>, settings: &Settings) -> Option<PathBuf> {
     }
 }
 
-fn fetches(launch: &Launch) -> bool {
-    let is_shell_line = launch.argv.get(1).is_some_and(|word| word.to_bytes() == b"-c");
-    let words = launch.argv.iter().take(if is_shell_line { 3 } else { 1 }).filter_map(|word| word.to_str().ok());
-    words.flat_map(|line| line.split([' ', '/', ';', '&'])).any(|word| FETCHERS.contains(&word))
-}
-
 impl Sandbox {
     pub fn new(server: &str, launch: &Launch, user: Option<&User>, settings: &Settings) -> Result<Self, String> {
         let temporary = settings.variable("TMPDIR").filter(|path| !path.is_empty()).unwrap_or("/tmp");
         let temporary = fs::canonicalize(temporary)
             .map_err(|error| format!("--sandbox needs {temporary} for temporary folders; set TMPDIR: {error}"))?;
-        let cache = fetches(launch).then(|| {
+        let cache = program::fetches(launch).then(|| {
             let caches =
                 caches(user, settings).ok_or("--sandbox needs HOME or XDG_CACHE_HOME for this server's cache")?;
             let digest = short_digest(&format!("{:?}", (server, &launch.argv, user.map(|user| user.uid))));
@@ -159,12 +110,19 @@ impl Sandbox {
         let secrets = SECRET_FLAGS.iter().filter_map(|flag| settings.text(flag)).map(PathBuf::from);
         let logins = own_folder(settings, "XDG_STATE_HOME", ".local/state");
         let ceilings = secrets.chain(logins).map(|path| (path, Access::None)).collect();
-        let mut sandbox =
-            Self { grants: Vec::new(), ceilings, network: Network::Any, temporary, cache: cache.transpose()? };
+        let mut sandbox = Self {
+            detours: Vec::new(),
+            grants: Vec::new(),
+            ceilings,
+            network: Network::Any,
+            temporary,
+            cache: cache.transpose()?,
+        };
 
         let entries = launch.environment.iter().filter_map(|entry| entry.to_str().ok()?.split_once('='));
         let certificates = entries.filter(|(name, _)| CERTIFICATE_VARIABLES.contains(name)).map(|it| it.1.into());
-        let readable = system_paths().chain(certificates).chain(own_program(launch)).map(|path| (path, Access::Read));
+        let readable =
+            system_paths().chain(certificates).chain(program::own_files(launch)).map(|path| (path, Access::Read));
         for (path, access) in readable.chain(DEVICES.map(|path| (path.into(), Access::Write))) {
             // No system has all of them.
             sandbox.allow(&path, access).ok();
@@ -175,17 +133,64 @@ impl Sandbox {
     pub fn allow(&mut self, path: &Path, access: Access) -> Result<(), String> {
         let real =
             fs::canonicalize(path).map_err(|error| format!("the sandbox cannot allow {}: {error}", path.display()))?;
-        if !self.grants.iter().any(|(other, given)| real.starts_with(other) && *given >= access) {
+        match links_to(path) {
+            links if links.is_empty() => self.grant(real, access),
+            links => self.detours.push(Detour { links, real, access }),
+        }
+        Ok(())
+    }
+
+    fn allows(&self, real: &Path, access: Access) -> bool {
+        self.grants.iter().any(|(other, given)| real.starts_with(other) && *given >= access)
+    }
+
+    fn grant(&mut self, real: PathBuf, access: Access) {
+        if !self.allows(&real, access) {
             self.grants.retain(|(other, given)| !other.starts_with(&real) || *given > access);
             self.grants.insert(self.grants.partition_point(|(other, _)| *other < real), (real, access));
         }
+    }
+
+    pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
+        let detours = self.detours.iter().map(|detour| (&detour.real, detour.access));
+        let grants = self.grants.iter().map(|(path, access)| (path, *access)).chain(detours);
+        grants.filter(|(_, access)| *access == Access::Write).map(|(path, _)| path).chain(&self.cache)
+    }
+
+    /// Completes it, given what any sandboxed server can write, and the files that hold anyone's secrets.
+    pub fn settle(&mut self, writable: &[PathBuf], secrets: &[PathBuf]) -> Result<(), String> {
+        let mut doubtful = Vec::new();
+        for Detour { links, real, access } in std::mem::take(&mut self.detours) {
+            match links.into_iter().find(|link| writable.iter().any(|folder| link.starts_with(folder))) {
+                Some(link) => doubtful.push((link, real, access)),
+                None => self.grant(real, access),
+            }
+        }
+        if let Some((link, real, _)) = doubtful.iter().find(|(_, real, access)| !self.allows(real, *access)) {
+            let (link, real) = (link.display(), real.display());
+            return Err(format!(
+                "the sandbox does not follow the link {link}, which a server could have changed; \
+                 if {real} is right, allow it by that name"
+            ));
+        }
+        // The others are out of reach, and would make a reload take this server for a changed one.
+        let is_in_reach = |secret: &&PathBuf| {
+            links_to(secret).iter().chain([&resolve(secret)]).any(|path| self.allows(path, Access::Read))
+        };
+        let in_reach: Vec<_> = secrets.iter().filter(is_in_reach).map(|path| (path.clone(), Access::None)).collect();
+        self.ceilings.extend(in_reach);
         Ok(())
     }
 
     /// Each ceiling by its own name and by where that leads now, since a mounted secret is a link that changes.
     pub fn real_ceilings(&self) -> Vec<(PathBuf, Access)> {
-        let both = |(path, access): &(PathBuf, Access)| [(in_real_folder(path), *access), (resolve(path), *access)];
-        let mut ceilings: Vec<_> = self.ceilings.iter().flat_map(both).collect();
+        let mut ceilings = Vec::new();
+        for (path, access) in &self.ceilings {
+            ceilings.extend([(in_real_folder(path), *access), (resolve(path), *access)]);
+            // A child that replaced a link on the way would choose what the gateway reads next.
+            let links = links_to(path).into_iter().filter(|link| self.allows(link, Access::Write));
+            ceilings.extend(links.filter(|link| *link != in_real_folder(path)).map(|link| (link, Access::Read)));
+        }
         // A file given as /dev/fd/3 leads there, which is closed to a child anyway.
         ceilings.retain(|(path, _)| !path.starts_with(format!("/proc/{}", std::process::id())));
         ceilings.dedup();
@@ -225,25 +230,5 @@ impl Sandbox {
             format!("network: {network}"),
         ];
         lines.into_iter().filter(|line| !line.ends_with(':')).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_program_brings_its_installation_and_never_the_home_around_it() {
-        let has = |program: &str, part: &str| parts_of(Path::new(program)).contains(&part.into());
-        assert!(has("/none/venv/bin/server", "/none/venv/lib"));
-        assert!(has("/none/app/node_modules/a/node_modules/b/index.js", "/none/app/node_modules"));
-        assert!(!has("/none/home/bin/server", "/none/home") && !has("/none/home/server", "/none/home"));
-    }
-
-    #[test]
-    fn only_a_command_that_downloads_gets_a_cache() {
-        let launch = |line| Launch::new(crate::config::command::split(line), &Default::default(), None).unwrap();
-        let lines = ["/usr/bin/npx -y server", "cd /srv && uvx server", "server npx"];
-        assert_eq!(lines.map(|line| fetches(&launch(line))), [true, true, false]);
     }
 }

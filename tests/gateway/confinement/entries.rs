@@ -1,4 +1,4 @@
-use super::{assert_attempts, has_sandbox};
+use super::{assert_attempts, has_sandbox, refusal};
 use crate::support::setup::fixture_path;
 use crate::support::*;
 use std::fs;
@@ -21,18 +21,22 @@ fn call_of<'a>(gateway: &'a Gateway, server: &'a str) -> impl Fn(Value) -> Value
 }
 
 #[test]
-fn each_entry_has_its_own_sandbox_and_none_reads_the_servers_file_or_an_env_file() {
+fn each_entry_has_its_own_sandbox_and_none_reads_the_servers_file_or_a_file_of_secrets() {
     if !has_sandbox() {
         return;
     }
     let confined = entry(json!({"sandbox": true, "allowRead": ["."], "allowNet": "none"}));
-    let file = json!({"mcpServers": {"confined": confined, "free": entry(json!({"envFile": "vars"}))}});
-    let gateway = serving(file).file("vars", "KEY=1").start();
+    let free = entry(json!({"envFile": "vars", "env": {"TOKEN": "${file:token}"}}));
+    let off = entry(json!({"disabled": true, "envFile": "unused"}));
+    let file = json!({"mcpServers": {"confined": confined, "free": free, "off": off}});
+    let gateway = serving(file).file("vars", "KEY=1").file("token", "secret").file("unused", "KEY=2").start();
     for (server, is_free) in [("confined", false), ("free", true)] {
         let attempts = [
             ("read", "data/a", true),
             ("read", "servers.json", is_free),
             ("read", "vars", is_free),
+            ("read", "token", is_free),
+            ("read", "unused", is_free),
             ("listen", "127.0.0.1:0", is_free),
         ];
         assert_attempts(call_of(&gateway, server), &attempts);
@@ -49,8 +53,10 @@ fn the_rules_of_vs_code_hold_and_a_list_of_domains_closes_the_network() {
         "network": {"allowedDomains": ["api.example.com"]},
     });
     let servers = json!({"a": entry(json!({"sandboxEnabled": true, "sandbox": rules}))});
-    let gateway =
-        serving(json!({"servers": servers, "sandbox": {"filesystem": {"denyRead": ["data/private/*"]}}})).start();
+    let gateway = serving(
+        json!({"servers": servers, "sandbox": {"filesystem": {"denyRead": ["data/private/{b,c}", "data/none/*"]}}}),
+    )
+    .start();
     gateway.wait_for_log("it gets no network, since the sandbox cannot go by domain");
     let attempts = [
         ("write", "data/a", true),
@@ -69,13 +75,71 @@ fn an_entry_that_would_run_without_its_confinement_is_not_served() {
         "b": entry(json!({"sandBox": true})),
         "c": entry(json!({"childUser": "no such user"})),
         "d": entry(json!({})),
+    "e": entry(json!({"sandbox": true, "allowNetwork": "none"})),
+    "f": entry(json!({"childMem": "64MiB"})),
+    "g": entry(json!({"sandboxed": true})),
+    "h": entry(json!({"sandbox": {"enabled": true}})),
+    "i": entry(json!({"sandbox": true, "denyRead": ["data"]})),
+    "j": entry(json!({"childMemory": 256})),
     });
     let gateway = serving(json!({"mcpServers": servers})).start();
-    for (name, reason) in
-        [("a", "\"allowNet\" would confine"), ("b", "\"sandBox\" would confine"), ("c", "\"childUser\"")]
-    {
+    for (name, reason) in [
+        ("a", "\"allowNet\" would confine"),
+        ("b", "\"sandBox\" would confine"),
+        ("c", "\"childUser\""),
+        ("e", "\"allowNetwork\" would confine"),
+        ("f", "\"childMem\" would confine"),
+        ("g", "\"sandboxed\" would confine"),
+        ("h", "\"sandbox.enabled\" would confine"),
+        ("i", "\"denyRead\" would confine"),
+        ("j", "--childMemory is 256 bytes"),
+    ] {
         assert_contains(&gateway.log(), &format!("server \"{name}\" cannot be served: {reason}"));
     }
+}
+
+#[test]
+fn a_confinement_at_the_top_of_the_file_or_in_a_misspelt_flag_is_not_passed_over() {
+    let with = |key: &str, value: Value| serving(json!({key: value, "mcpServers": {"a": entry(json!({}))}}));
+    assert_contains(&refusal(with("childMemory", json!("64MiB"))), "confines nothing at the top of the file");
+    with("sandbox", json!(true)).start().wait_for_log("put it in each entry, or give --sandbox");
+    for flags in ["--allowNetwork none", "--childMem 64MiB"] {
+        assert_contains(&refusal(Setup::stateless(flags)), "would protect nothing");
+    }
+}
+
+#[test]
+fn a_link_that_a_server_could_have_made_widens_no_sandbox_at_a_reload() {
+    if !has_sandbox() {
+        return;
+    }
+    let servers = json!({
+        "writer": entry(json!({"sandbox": true, "allowWrite": ["data"]})),
+        "reader": entry(json!({"sandbox": true, "allowRead": ["data/out/"]})),
+    });
+    let setup = serving(json!({"mcpServers": servers}));
+    let gateway = setup.launched_by("mkdir -p data/out closed; touch closed/a; exec \"$@\"").start();
+    assert_attempts(call_of(&gateway, "reader"), &[("list", "data/out", true)]);
+    fs::remove_dir(gateway.path("data/out")).unwrap();
+    std::os::unix::fs::symlink("../closed", gateway.path("data/out")).unwrap();
+    gateway.process.signal(Signal::HUP);
+    gateway.wait_for_log("server \"reader\" cannot be served: the sandbox does not follow the link");
+}
+
+#[test]
+fn another_servers_new_env_file_restarts_no_sandboxed_server() {
+    if !has_sandbox() {
+        return;
+    }
+    let mut file = json!({"mcpServers": {"a": entry(json!({"sandbox": true, "shared": true}))}});
+    let gateway = serving(file.clone()).file("vars", "KEY=1").start();
+    let pid = || content(&call_of(&gateway, "a")(call(1, "describe", json!({}))))["pid"].as_u64().unwrap();
+    let before = pid();
+    file["mcpServers"]["b"] = entry(json!({"envFile": "vars"}));
+    fs::write(gateway.path("servers.json"), file.to_string()).unwrap();
+    gateway.process.signal(Signal::HUP);
+    gateway.wait_for_log("Reloaded");
+    assert_eq!(pid(), before);
 }
 
 #[test]

@@ -57,6 +57,35 @@ fn the_gateways_files_stay_closed_inside_a_folder_that_is_allowed() {
 }
 
 #[test]
+fn a_link_on_the_way_to_the_gateways_files_cannot_be_replaced() {
+    if !has_sandbox() {
+        return;
+    }
+    let script = "mkdir data keys; echo a-long-token >keys/token; ln -s ../keys data/keys; exec \"$@\"";
+    let gateway =
+        Setup::stateless("--sandbox --allowWrite data --authTokenFile data/keys/token").launched_by(script).start();
+    let attempts = [("remove", "data/keys", false), ("read", "data/keys/token", false)];
+    assert_attempts(|request| gateway.post(request).header("X-API-Key", "a-long-token").reply(), &attempts);
+}
+
+#[test]
+fn the_program_that_path_names_is_run_behind_env_and_a_shell_too() {
+    if !has_sandbox() {
+        return;
+    }
+    let script = format!(
+        "mkdir own; cp {} own/server; echo '#!/usr/bin/env -S A=1 relay' >script; printf '#!/bin/sh\\nexec {0}' >own/relay; \
+         chmod +x script own/relay; PATH=$PWD/own:$PATH exec \"$@\"",
+        crate::support::setup::fixture_path()
+    );
+    let allowed = format!("--allowRead {}", crate::support::setup::fixture_path());
+    for (command, flags) in [("env A=1 server", ""), ("cd . && server", ""), ("./script", &*allowed)] {
+        let gateway = Setup::stateless(&format!("--sandbox {flags}")).command(command).launched_by(&script).start();
+        assert_attempts(|request| gateway.post(request).reply(), &[("list", "own", false)]);
+    }
+}
+
+#[test]
 fn a_token_from_a_descriptor_leaves_a_child_its_own_part_of_proc() {
     if !has_sandbox() {
         return;
