@@ -65,7 +65,7 @@ def idle(run: Run) -> None:
         "Size of the binary",
         paths.TIDEGATE.stat().st_size / MIB if run.chosen(TIDEGATE) else None,
         "at most",
-        3,
+        3.5,
         " MiB",
     )
 

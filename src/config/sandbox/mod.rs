@@ -37,7 +37,7 @@ pub enum Network {
 
 /// A grant that was asked for by way of links.
 #[derive(PartialEq)]
-struct Detour {
+struct LinkedGrant {
     links: Vec<PathBuf>,
     real: PathBuf,
     access: Access,
@@ -46,7 +46,7 @@ struct Detour {
 #[derive(PartialEq)]
 pub struct Sandbox {
     /// They wait for `settle`, which knows who can change those links.
-    detours: Vec<Detour>,
+    linked_grants: Vec<LinkedGrant>,
     /// Each path is free of links.
     pub grants: Vec<(PathBuf, Access)>,
     /// The most that is left of each path, whatever is granted.
@@ -111,7 +111,7 @@ impl Sandbox {
         let logins = own_folder(settings, "XDG_STATE_HOME", ".local/state");
         let ceilings = secrets.chain(logins).map(|path| (path, Access::None)).collect();
         let mut sandbox = Self {
-            detours: Vec::new(),
+            linked_grants: Vec::new(),
             grants: Vec::new(),
             ceilings,
             network: Network::Any,
@@ -135,7 +135,7 @@ impl Sandbox {
             fs::canonicalize(path).map_err(|error| format!("the sandbox cannot allow {}: {error}", path.display()))?;
         match links_to(path) {
             links if links.is_empty() => self.grant(real, access),
-            links => self.detours.push(Detour { links, real, access }),
+            links => self.linked_grants.push(LinkedGrant { links, real, access }),
         }
         Ok(())
     }
@@ -152,15 +152,15 @@ impl Sandbox {
     }
 
     pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
-        let detours = self.detours.iter().map(|detour| (&detour.real, detour.access));
-        let grants = self.grants.iter().map(|(path, access)| (path, *access)).chain(detours);
+        let linked_grants = self.linked_grants.iter().map(|grant| (&grant.real, grant.access));
+        let grants = self.grants.iter().map(|(path, access)| (path, *access)).chain(linked_grants);
         grants.filter(|(_, access)| *access == Access::Write).map(|(path, _)| path).chain(&self.cache)
     }
 
     /// Completes it, given what any sandboxed server can write, and the files that hold anyone's secrets.
     pub fn settle(&mut self, writable: &[PathBuf], secrets: &[PathBuf]) -> Result<(), String> {
         let mut doubtful = Vec::new();
-        for Detour { links, real, access } in std::mem::take(&mut self.detours) {
+        for LinkedGrant { links, real, access } in std::mem::take(&mut self.linked_grants) {
             match links.into_iter().find(|link| writable.iter().any(|folder| link.starts_with(folder))) {
                 Some(link) => doubtful.push((link, real, access)),
                 None => self.grant(real, access),
