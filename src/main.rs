@@ -59,7 +59,10 @@ fn run(format: &mut Format) -> Result<u8, String> {
         return Ok(0);
     }
     sys::secrecy::wipe_arguments(&cli::secret_parts(&arguments));
-    let settings = Settings::parse(arguments, std::env::vars_os().collect())?;
+    // `collect` would sort them first, and bring the code for that into every gateway's memory.
+    let mut environment = cli::Environment::new();
+    environment.extend(std::env::vars_os());
+    let settings = Settings::parse(arguments, environment)?;
     sys::secrecy::wipe_variables(cli::VARIABLE_PREFIX);
     let version = settings.is_on("version")?.then(|| format!("{}\n", env!("CARGO_PKG_VERSION")));
     if let Some(page) = settings.is_on("help")?.then(cli::help).or(version) {
