@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from harness import paths, procfs
+from harness import paths, procfs, sandbox
 from harness.contenders import PORT
 from harness.errors import GatewayError
 
@@ -35,6 +35,8 @@ class Gateway:
 
 @contextmanager
 def launch(name: str, command: Sequence[str], *, read_log: bool = True) -> Iterator[Gateway]:
+    if not sandbox.is_entered():
+        raise RuntimeError("call sandbox.enter() first: stopping a gateway kills every process that is newer")
     port, older_pids = _free_port(), procfs.pids()
     log_path = paths.OUTPUT / (re.sub(r"[^\w.]+", "-", name).strip("-") + ".log")
     with log_path.open("wb") as log:

@@ -16,9 +16,13 @@ NAMESPACES = ["--user", "--map-root-user", "--net", "--pid", "--mount-proc", "--
 INIT = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && "$@"; exit $?'
 
 
+def is_entered() -> bool:
+    return MARKER in os.environ
+
+
 def enter() -> None:
     """Starts this program again inside the sandbox, and returns only there."""
-    if MARKER not in os.environ:
+    if not is_entered():
         command = ["unshare", *NAMESPACES, "sh", "-c", INIT, "sh", sys.executable, *sys.orig_argv[1:]]
         os.execvpe(command[0], command, os.environ | {MARKER: "1"})
     if procfs.pids() != {1, os.getpid()}:
