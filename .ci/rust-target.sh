@@ -22,5 +22,8 @@ use_std_from_source() {
     if [ ! -d "$rust_source" ]; then
         conda_install "${rust_source%/lib/rustlib/*}" --no-deps "rust-src=$(rustc --version | cut -d' ' -f2)"
     fi
+    # The source's path enters the names of symbols, so it is reached by one that is the same on every machine.
+    exec 19<"$rust_source"
+    rust_source=/dev/fd/19
     export RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$rust_source/library
 }
