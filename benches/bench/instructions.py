@@ -33,7 +33,7 @@ def _per_call(contender: Contender, prepare: Callable[[Contender, Gateway], Load
             raise GatewayError(f"{figures.failed} calls failed under callgrind. {figures.wrong_reply}")
         return figures.correct
 
-    command = contender.command(ECHO, True)
+    command = contender.command(ECHO, True) + (["--debuggable"] if contender is TIDEGATE else [])
     without_calls, _ = _count(contender.name, command, lambda gateway: len(prepare(contender, gateway).requests))
     with_calls, calls = _count(contender.name, command, call)
     return (with_calls - without_calls) // calls

@@ -49,6 +49,7 @@ pub struct Launched {
 
 pub struct Launcher {
     pub file_limit: libc::rlimit,
+    is_debuggable: bool,
     pub container: Option<Container>,
     delegation: Option<Delegation>,
     /// By the pid of each child.
@@ -149,6 +150,7 @@ impl Launcher {
         let has_bounds = launches(config).any(|(_, launch)| launch.confinement.bounds != Bounds::default());
         Self {
             file_limit: process::raise_file_limit(),
+            is_debuggable: config.debuggable,
             container: container.and_then(|(_, cgroup)| Container::open(&cgroup)),
             // A cgroup can be divided only while the gateway is alone in it.
             delegation: has_bounds.then(Delegation::take).flatten(),
@@ -215,6 +217,7 @@ impl Launcher {
             environment: &environment,
             directory: launch.directory.as_deref(),
             subreaper,
+            is_debugged: self.is_debuggable,
             file_limit: self.file_limit,
             cgroup: members.as_ref(),
             user,
@@ -244,6 +247,7 @@ impl Launcher {
             environment: &environment,
             directory: None,
             subreaper: false,
+            is_debugged: self.is_debuggable,
             file_limit: self.file_limit,
             cgroup: None,
             user: None,

@@ -38,6 +38,8 @@ pub struct Plan<'a> {
     pub directory: Option<&'a CStr>,
     /// Makes the child adopt its own orphans, so that they reach the gateway only once it has died.
     pub subreaper: bool,
+    /// Valgrind cannot follow a child that runs on in its parent's memory.
+    pub is_debugged: bool,
     pub file_limit: libc::rlimit,
     /// The `cgroup.procs` of the cgroup to join.
     pub cgroup: Option<&'a File>,
@@ -196,7 +198,7 @@ pub fn spawn(plan: &Plan) -> io::Result<Spawned> {
         // Or else the child could not open /dev/stderr.
         streams.iter().try_for_each(|stream| std::os::unix::fs::fchown(stream, Some(user.uid), None))?;
     }
-    let shares_memory = raw::LEAVES_ERRNO && plan.user.is_none() && plan.cgroup.is_none();
+    let shares_memory = raw::LEAVES_ERRNO && !plan.is_debugged && plan.user.is_none() && plan.cgroup.is_none();
     let flags = libc::SIGCHLD | if shares_memory { libc::CLONE_VM } else { 0 };
     let (handover, loan) =
         (Handover::new(plan, streams, &report), Box::into_raw(Box::<Loan>::new_uninit()).cast::<Loan>());
