@@ -5,6 +5,12 @@ use std::time::Duration;
 pub const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 /// The least that a stray gets to act on TERM, however late it is found.
 pub const STRAY_GRACE: Duration = Duration::from_millis(20);
+/// Exits that follow each other within this time share one search for strays.
+pub const SWEEP_PAUSE: Duration = Duration::from_millis(10);
+/// A child that ends this soon cannot have filled the memory. It gets no raised OOM score, and no pidfd.
+pub const BRIEF_LIFE: Duration = Duration::from_millis(10);
+/// While children come and go, this many of their tethers are kept for the next ones.
+pub const SPARE_TETHERS: usize = 4;
 pub const TERM_DELAY: Duration = Duration::from_millis(500);
 pub const OVERSIZED_LINE: Duration = Duration::from_secs(3);
 pub const CHILD_PROBE: Duration = Duration::from_secs(1);

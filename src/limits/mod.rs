@@ -108,7 +108,8 @@ pub const EVICTIONS_ON_TRUST: u32 = 16;
 pub const READS_A_TURN: usize = 4;
 pub const WRITES_A_TURN: usize = 16;
 pub const ACCEPTS_A_TURN: usize = 64;
-pub const STARTS_A_TURN: usize = 8;
+/// A child that is started ahead of its turn only waits for a core, and each later one copies its descriptors.
+pub const STARTS_A_TURN: usize = 1;
 pub const MEASUREMENTS_A_TURN: usize = 8;
 
 // Deadlines.

@@ -5,11 +5,11 @@ use super::os::{Handle, Os};
 use super::watchdog::Tree;
 use super::{Alarm, BackKind, ChildId, Peer, Reactor};
 use crate::back::child::{self, Stage, Stderr, Stdout};
-use crate::base::Time;
 use crate::base::arena::Key;
 use crate::base::budget::Pool;
 use crate::base::bug::Bug;
 use crate::base::timers::Timer;
+use crate::base::{Time, earliest};
 use crate::config::confinement::{Bounds, Mebibytes};
 use crate::config::model::{ServerConfig, Source};
 use crate::hub::ports::{Command, Flow, LinkId, Variables};
@@ -30,8 +30,7 @@ pub(super) struct Child {
     pub pid: i32,
     started_ticks: u64,
     start: Start,
-    /// Whether the hub has written to it.
-    is_addressed: bool,
+
     pub tree: Tree,
     pub duplex: Duplex,
     stdout: Stdout,
@@ -43,6 +42,8 @@ pub(super) struct Child {
     flow: Flow,
     /// It has closed a pipe. If that is not because it is exiting, it is of no use from then on.
     useless_at: Option<Time>,
+    /// When it will have lived long enough to need a pidfd and a raised OOM score.
+    lasting_at: Option<Time>,
     timer: Timer,
 }
 
@@ -85,21 +86,23 @@ impl<O: Os> Reactor<O> {
                     pid: spawned.pid,
                     started_ticks,
                     start: Start::Pending,
-                    is_addressed: false,
+
                     tree: Tree::new(sampled),
                     duplex: Duplex::new(&self.budget, Pool::Reply, Some(spawned.stdout), Some(spawned.stdin)),
                     stdout: Stdout::default(),
                     stderr: Stderr::new(&self.budget),
                     stderr_pipe: Some(spawned.stderr),
                     has_stderr_input: false,
-                    pidfd: spawned.pidfd,
+                    pidfd: None,
                     stage: Stage::Running,
                     flow: Flow::Clear,
                     useless_at: None,
+                    lasting_at: Some(self.hub.now + limits::BRIEF_LIFE),
                     timer: Timer::default(),
                 });
                 self.add_back(link, BackKind::Child(id));
                 self.begin_watching(id);
+                self.arm_child(id);
             }
             Err(error) => self.fail_start(link, server, &error, true),
         }
@@ -107,6 +110,7 @@ impl<O: Os> Reactor<O> {
 
     fn fail_start(&mut self, link: LinkId, server: &ServerConfig, error: &io::Error, may_retry: bool) {
         let shortages = [libc::EMFILE, libc::ENFILE, libc::EAGAIN, libc::ENOMEM, libc::ENOSPC];
+        let may_retry = may_retry && self.hub.can_defer_start(link);
         if !may_retry || !error.raw_os_error().is_some_and(|errno| shortages.contains(&errno)) {
             return self.hub.handle_down(link, &child::failure_to_start(error));
         }
@@ -118,7 +122,8 @@ impl<O: Os> Reactor<O> {
         self.hub.handle_start_deferred(link);
     }
 
-    /// A child that has failed exits by itself, and the hub is told then.
+    /// Nothing waits for this news, so it is fetched only when it matters. A child that has failed exits by itself,
+    /// and the hub is told then.
     fn follow_start(&mut self, id: ChildId) {
         let Some(child) = self.children.get_mut(id).filter(|it| matches!(it.start, Start::Pending)) else { return };
         let Source::Command(launch) = &child.server.source else { return };
@@ -127,8 +132,21 @@ impl<O: Os> Reactor<O> {
             Some(Err(error)) => child.start = Start::Failed(error),
             Some(Ok(())) => {
                 child.start = Start::Done;
-                self.hub.handle_started(child.link);
-                self.obey();
+                self.hub.count_start();
+            }
+        }
+    }
+
+    fn prepare_for_long_life(&mut self, id: ChildId) {
+        self.follow_start(id);
+        let Some(child) = self.children.get_mut(id) else { return };
+        match child.start {
+            // Until its exec, its OOM score is the gateway's own.
+            Start::Pending => child.lasting_at = Some(self.hub.now + limits::BRIEF_LIFE),
+            Start::Failed(_) => {}
+            Start::Done => {
+                child.pidfd = self.os.watch_exit(child.pid);
+                self.os.raise_oom_score(child.pid);
             }
         }
     }
@@ -137,7 +155,6 @@ impl<O: Os> Reactor<O> {
         let Some(child) = self.children.get_mut(id) else { return };
         match command {
             Command::Send(message, _) if child.duplex.output.is_some() => {
-                child.is_addressed = true;
                 child.duplex.outbox.push_message(&message);
                 child.duplex.outbox.push("\n");
                 self.mark_dirty(Peer::Child(id));
@@ -167,13 +184,14 @@ impl<O: Os> Reactor<O> {
             }
             stage => stage.deadline(self.hub.config.limits.kill_timeout),
         };
-        self.timers.set(&mut child.timer, Alarm::Peer(Peer::Child(id)), due);
+        self.timers.set(&mut child.timer, Alarm::Peer(Peer::Child(id)), earliest(due, child.lasting_at));
     }
 
     pub(super) fn handle_child_timeout(&mut self, id: ChildId) {
         let (Some(child), now) = (self.children.get_mut(id), self.hub.now) else { return };
         let is_due = |deadline: Option<Time>| deadline.is_some_and(|deadline| deadline <= now);
         match child.stage {
+            _ if child.lasting_at.take_if(|due| *due <= now).is_some() => self.prepare_for_long_life(id),
             Stage::Running if child.useless_at.take_if(|due| *due <= now).is_some() => {
                 self.hub.fail_link(child.link, "it closed its stdin or stdout")
             }
@@ -309,9 +327,7 @@ impl<O: Os> Reactor<O> {
         self.remove_back(child.link);
         self.listener.is_paused = false;
         match &child.start {
-            Start::Failed(error) => {
-                self.fail_start(child.link, &child.server, error, child.stage == Stage::Running && !child.is_addressed)
-            }
+            Start::Failed(error) => self.fail_start(child.link, &child.server, error, child.stage == Stage::Running),
             Start::Pending | Start::Done => self.hub.handle_down(child.link, &ending),
         }
         self.arm_watchdog();

@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -42,8 +42,7 @@ struct Belongings {
 pub struct Launched {
     pub pid: i32,
     pub streams: [File; 3],
-    /// Becomes readable when `finish_start` has news.
-    pub start_fd: i32,
+
     pub kernel_bounds_memory: bool,
 }
 
@@ -54,6 +53,7 @@ pub struct Launcher {
     delegation: Option<Delegation>,
     /// By the pid of each child.
     children: BTreeMap<i32, Belongings>,
+    spare_tethers: Vec<Tether>,
     census: Census,
     /// The processes that are removing children's folders.
     pub removers: Vec<i32>,
@@ -155,6 +155,7 @@ impl Launcher {
             // A cgroup can be divided only while the gateway is alone in it.
             delegation: has_bounds.then(Delegation::take).flatten(),
             children: BTreeMap::new(),
+            spare_tethers: Vec::new(),
             census: Census::default(),
             removers: Vec::new(),
         }
@@ -210,7 +211,7 @@ impl Launcher {
         let delegation = self.delegation.as_mut().filter(|_| bounds != Bounds::default());
         let members;
         (own.cgroup, members) = delegation.and_then(|it| it.make(bounds.memory, threads).ok()).unzip();
-        let tether = own.tether.insert(Tether::new()?);
+        let tether = own.tether.insert(self.spare_tethers.pop().map_or_else(Tether::new, Ok)?);
         let child = spawn::spawn(&spawn::Plan {
             path: &path,
             arguments: &launch.argv.iter().map(CString::as_c_str).collect::<Vec<_>>(),
@@ -224,10 +225,11 @@ impl Launcher {
             sandbox: entrance.as_ref().map(|it| (&it.ruleset.file, it.filter.as_slice())),
         })?;
         tether.attach(child.pid);
+        own.start = Some(child.start);
         Ok(Launched {
             pid: child.pid,
             streams: [child.stdin, child.stdout, child.stderr],
-            start_fd: own.start.insert(child.start).pipe.as_raw_fd(),
+
             kernel_bounds_memory: members.is_some(),
         })
     }
@@ -257,14 +259,13 @@ impl Launcher {
         Ok(())
     }
 
-    /// Once the child has run its program or has failed to. The pipe is for the caller to close.
-    pub fn finish_start(&mut self, pid: i32, launch: &Launch) -> Option<(Start, io::Result<()>)> {
+    /// Once the child has run its program or has failed to.
+    pub fn finish_start(&mut self, pid: i32, launch: &Launch) -> Option<io::Result<()>> {
         let slot = &mut self.children.get_mut(&pid)?.start;
         let outcome = slot.as_mut()?.poll()?.map_err(|(step, error)| explain(step, error, launch));
-        if outcome.is_ok() {
-            procfs::raise_oom_score(pid);
-        }
-        Some((slot.take()?, outcome))
+
+        *slot = None;
+        Some(outcome)
     }
 
     pub fn kill(&self, pid: i32, signal: i32) {
@@ -303,6 +304,9 @@ impl Launcher {
     }
 
     fn release(&mut self, own: Belongings) {
+        self.spare_tethers.extend(own.tether.inspect(Tether::detach));
+        // They are worth their descriptors only while several children are running.
+        self.spare_tethers.truncate(limits::SPARE_TETHERS.min(self.children.len().saturating_sub(1)));
         self.removers.extend(own.folder.and_then(|folder| folders::remove(&folder)));
         if let Some(delegation) = &mut self.delegation {
             delegation.tidy(own.cgroup);

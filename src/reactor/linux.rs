@@ -25,7 +25,7 @@ use std::os::unix::process::parent_id;
 use std::process::ExitStatus;
 use std::time::{Instant, SystemTime};
 
-const ROLES: [Role; 10] = [
+const ROLES: [Role; 9] = [
     Role::Listener,
     Role::Processes,
     Role::Log,
@@ -33,7 +33,6 @@ const ROLES: [Role; 10] = [
     Role::Conn,
     Role::Child,
     Role::ChildStderr,
-    Role::ChildStart,
     Role::Upstream,
     Role::Login,
 ];
@@ -44,6 +43,8 @@ enum Endpoint {
     #[cfg(feature = "oauth")]
     Listener(TcpListener),
     Pipe(File),
+    /// A child's. Few ever fill up, so it keeps its token, and is not watched, until it does.
+    Stdin(File, Option<Token>),
     Inherited(Inherited),
 }
 
@@ -53,7 +54,7 @@ impl Endpoint {
             Self::Socket(socket) => socket.as_raw_fd(),
             #[cfg(feature = "oauth")]
             Self::Listener(listener) => listener.as_raw_fd(),
-            Self::Pipe(pipe) => pipe.as_raw_fd(),
+            Self::Pipe(pipe) | Self::Stdin(pipe, _) => pipe.as_raw_fd(),
             Self::Inherited(stream) => stream.as_raw_fd(),
         }
     }
@@ -175,24 +176,14 @@ impl Linux {
     }
 
     fn watch_child(&mut self, child: Launched, slot: usize) -> io::Result<Spawned> {
-        let [stdin, stdout, stderr] = child.streams.each_ref().map(File::as_raw_fd);
-        self.register(stdin, Token(Role::Child, slot), Interest::WRITABLE)?;
-        self.register(stdout, Token(Role::Child, slot), Interest::READABLE)?;
-        self.register(stderr, Token(Role::ChildStderr, slot), Interest::READABLE)?;
-        self.register(child.start_fd, Token(Role::ChildStart, slot), Interest::READABLE)?;
-        let [stdin, stdout, stderr] =
-            child.streams.map(|pipe| Handle(self.endpoints.insert(Endpoint::Pipe(pipe)) as u32));
-        // Without one, SIGCHLD leads to the same place.
-        let pidfd = spawn::open_pidfd(child.pid)
-            .and_then(|file| self.add(Endpoint::Pipe(file), Token(Role::Processes, 0), Interest::READABLE));
-        Ok(Spawned {
-            pid: child.pid,
-            stdin,
-            stdout,
-            stderr,
-            pidfd: pidfd.ok(),
-            kernel_bounds_memory: child.kernel_bounds_memory,
-        })
+        let [stdin, stdout, stderr] = child.streams;
+        self.register(stdout.as_raw_fd(), Token(Role::Child, slot), Interest::READABLE)?;
+        self.register(stderr.as_raw_fd(), Token(Role::ChildStderr, slot), Interest::READABLE)?;
+
+        let endpoints =
+            [Endpoint::Stdin(stdin, Some(Token(Role::Child, slot))), Endpoint::Pipe(stdout), Endpoint::Pipe(stderr)];
+        let [stdin, stdout, stderr] = endpoints.map(|endpoint| Handle(self.endpoints.insert(endpoint) as u32));
+        Ok(Spawned { pid: child.pid, stdin, stdout, stderr, kernel_bounds_memory: child.kernel_bounds_memory })
     }
 }
 
@@ -255,7 +246,7 @@ impl Os for Linux {
             Endpoint::Socket(socket) => socket.read(buffer),
             #[cfg(feature = "oauth")]
             Endpoint::Listener(_) => Err(io::ErrorKind::NotConnected.into()),
-            Endpoint::Pipe(pipe) => pipe.read(buffer),
+            Endpoint::Pipe(pipe) | Endpoint::Stdin(pipe, _) => pipe.read(buffer),
             Endpoint::Inherited(stream) => stream.read(buffer),
         }
     }
@@ -266,7 +257,16 @@ impl Os for Linux {
             (Endpoint::Socket(socket), _) => socket.write_vectored(slices),
             #[cfg(feature = "oauth")]
             (Endpoint::Listener(_), _) => Err(io::ErrorKind::NotConnected.into()),
-            (Endpoint::Pipe(pipe), _) => pipe.write_vectored(slices),
+            (Endpoint::Pipe(pipe) | Endpoint::Stdin(pipe, None), _) => pipe.write_vectored(slices),
+            (Endpoint::Stdin(pipe, token), _) => {
+                let (fd, outcome) = (pipe.as_raw_fd(), pipe.write_vectored(slices));
+                if let Some(token) =
+                    token.take_if(|_| outcome.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock))
+                {
+                    self.register(fd, token, Interest::WRITABLE)?;
+                }
+                outcome
+            }
             (Endpoint::Inherited(stream), _) => stream.write(slices),
         }
     }
@@ -292,7 +292,9 @@ impl Os for Linux {
 
     fn close(&mut self, handle: Handle) {
         // A child that is between clone and exec still holds a duplicate, which would keep the events coming.
-        if let Some(endpoint) = self.endpoints.try_remove(handle.0 as usize) {
+        if let Some(endpoint) = self.endpoints.try_remove(handle.0 as usize)
+            && !matches!(endpoint, Endpoint::Stdin(_, Some(_)))
+        {
             self.poll.registry().deregister(&mut SourceFd(&endpoint.fd())).ok();
         }
     }
@@ -304,9 +306,7 @@ impl Os for Linux {
     }
 
     fn finish_start(&mut self, pid: i32, launch: &Launch) -> Option<io::Result<()>> {
-        let (start, outcome) = self.launcher.finish_start(pid, launch)?;
-        self.poll.registry().deregister(&mut SourceFd(&start.pipe.as_raw_fd())).ok();
-        Some(outcome)
+        self.launcher.finish_start(pid, launch)
     }
 
     fn start_lookup(&mut self, host: &str) -> io::Result<(i32, Handle)> {
@@ -372,6 +372,16 @@ impl Os for Linux {
 
     fn ticks_since_boot(&self) -> u64 {
         process::ticks_since_boot()
+    }
+
+    fn watch_exit(&mut self, pid: i32) -> Option<Handle> {
+        self.add(Endpoint::Pipe(spawn::open_pidfd(pid).ok()?), Token(Role::Processes, 0), Interest::READABLE).ok()
+    }
+
+    fn raise_oom_score(&mut self, leader: i32) {
+        if self.has_procfs {
+            procfs::raise_oom_score(leader);
+        }
     }
 
     fn count_trees(&mut self) -> Option<Count> {

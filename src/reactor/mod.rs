@@ -64,6 +64,7 @@ enum Alarm {
     Login,
     Lookup(i32),
     Stray(i32),
+    Sweep,
     Accept,
     Pressure,
     Watchdog,
@@ -224,13 +225,13 @@ impl<O: Os> Reactor<O> {
             Role::Processes | Role::Log | Role::Lifeline | Role::Login => return,
             Role::Conn => self.conns.at_index(slot).map(|(id, _)| Peer::Conn(id)),
             Role::Upstream => self.upstreams.at_index(slot).map(|(id, _)| Peer::Upstream(id)),
-            Role::Child | Role::ChildStderr | Role::ChildStart => self.children.at_index(slot).map(|(id, child)| {
+            Role::Child | Role::ChildStderr => self.children.at_index(slot).map(|(id, child)| {
                 child.has_stderr_input |= role == Role::ChildStderr;
                 Peer::Child(id)
             }),
         };
         let Some((peer, duplex)) = peer.and_then(|peer| Some((peer, self.duplex(peer)?))) else { return };
-        if !matches!(role, Role::ChildStderr | Role::ChildStart) {
+        if role != Role::ChildStderr {
             duplex.note(event);
         }
         if event.is_writable && duplex.has_output() {
@@ -285,6 +286,7 @@ impl<O: Os> Reactor<O> {
                 Alarm::Login => self.serve_logins(),
                 Alarm::Lookup(pid) => self.os.kill(pid, libc::SIGKILL),
                 Alarm::Stray(pid) => self.kill_stray(pid),
+                Alarm::Sweep => self.sweep(false),
                 Alarm::Accept => self.listener.is_paused = false,
                 Alarm::Pressure => self.relieve_pressure(),
                 Alarm::Watchdog => self.watch(),
@@ -358,10 +360,11 @@ impl<O: Os> Reactor<O> {
         let is_remote = matches!(kind, BackKind::Remote(_));
         self.backs.resize_with(self.backs.len().max(link.index() + 1), || None);
         self.backs[link.index()] = Some(Back { link, kind, paused_by: None });
-        // A child has started only once it has run its program.
+        // A child counts only once it has run its program.
         if is_remote {
-            self.hub.handle_started(link);
+            self.hub.count_start();
         }
+        self.hub.handle_started(link);
     }
 
     fn remove_back(&mut self, link: LinkId) -> Option<Back> {

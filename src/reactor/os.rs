@@ -29,8 +29,7 @@ pub enum Role {
     Conn,
     Child,
     ChildStderr,
-    /// A new child has run its program, or has failed to.
-    ChildStart,
+
     Upstream,
     /// The browser or the terminal, during a login.
     Login,
@@ -53,7 +52,7 @@ pub struct Spawned {
     pub stdin: Handle,
     pub stdout: Handle,
     pub stderr: Handle,
-    pub pidfd: Option<Handle>,
+
     pub kernel_bounds_memory: bool,
 }
 
@@ -79,7 +78,7 @@ pub trait Os {
 
     /// `slot` goes into the tokens of the child's pipes.
     fn spawn(&mut self, launch: &Launch, variables: &[CString], subreaper: bool, slot: usize) -> io::Result<Spawned>;
-    /// Whether a new child could run its program, once that is known. It is said only once.
+    /// Whether a new child could run its program, once that is known. It is said only once, and no event tells of it.
     fn finish_start(&mut self, pid: i32, launch: &Launch) -> Option<io::Result<()>>;
     /// Starts a process that writes a host's addresses to the pipe, and exits.
     fn start_lookup(&mut self, host: &str) -> io::Result<(i32, Handle)>;
@@ -99,6 +98,9 @@ pub trait Os {
     fn own_children(&mut self) -> Option<Vec<i32>>;
     fn ancestry(&mut self, pid: i32) -> Option<Ancestry>;
     fn ticks_since_boot(&self) -> u64;
+    /// Opens a pidfd. Without one, SIGCHLD leads to the same place.
+    fn watch_exit(&mut self, pid: i32) -> Option<Handle>;
+    fn raise_oom_score(&mut self, leader: i32);
     /// Does a slice of the work, and gives the count with the last.
     fn count_trees(&mut self) -> Option<Count>;
     fn kill_tree(&mut self, leader: i32);

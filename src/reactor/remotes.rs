@@ -43,7 +43,8 @@ impl<O: Os> Reactor<O> {
                 self.add_back(link, BackKind::Remote(Box::new(back)));
             }
             Err(error) => {
-                self.hub.handle_down(link, &Ending { description: format!("has no headers to send: {error}"), code: 1 })
+                let description = format!("has no headers to send: {error}");
+                self.hub.handle_down(link, &Ending { description, code: 1, has_run: false })
             }
         }
     }
@@ -128,7 +129,7 @@ impl<O: Os> Reactor<O> {
         let Some(Back { kind: BackKind::Remote(mut back), .. }) = self.remove_back(link) else { return };
         self.timers.clear(&mut back.timer);
         back.upstreams.into_iter().for_each(|id| self.close_upstream(id));
-        self.hub.handle_down(link, &Ending { description: "was disconnected".into(), code: 0 });
+        self.hub.handle_down(link, &Ending { description: "was disconnected".into(), code: 0, has_run: true });
     }
 
     pub(super) fn add_remote_upstream(&mut self, link: LinkId, id: UpstreamId) {

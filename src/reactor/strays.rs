@@ -32,13 +32,15 @@ pub(super) struct Strays {
     pending: Option<Origin>,
     /// The sessions of dead children, whose members go even under `--keepDaemons`.
     ended_sessions: Vec<i32>,
+    next_sweep: Time,
+    sweep_timer: Timer,
     can_list: bool,
     pub killed: u64,
 }
 
 impl Strays {
     pub fn is_empty(&self) -> bool {
-        self.by_pid.is_empty()
+        self.by_pid.is_empty() && self.pending.is_none()
     }
 
     fn expect_orphans(&mut self, origin: Origin) {
@@ -78,7 +80,11 @@ impl<O: Os> Reactor<O> {
             }
             self.finish_lookup(pid);
         }
-        self.sweep(false);
+        if self.hub.now >= self.strays.next_sweep || self.hub.is_draining() {
+            self.sweep(false);
+        } else if self.strays.pending.is_some() {
+            self.timers.advance(&mut self.strays.sweep_timer, Alarm::Sweep, self.strays.next_sweep);
+        }
     }
 
     /// A child has exited and is about to be reaped, after which its group can never be signalled again.
@@ -97,9 +103,11 @@ impl<O: Os> Reactor<O> {
             });
         }
         let Some(origin) = self.strays.pending.take() else { return };
+        self.timers.clear(&mut self.strays.sweep_timer);
+        self.strays.next_sweep = self.hub.now + limits::SWEEP_PAUSE;
         let spares_daemons = self.hub.config.keep_daemons && !takes_daemons && !self.hub.is_draining();
-        let started: BTreeSet<i32> =
-            self.children.iter().map(|(_, child)| child.pid).chain(self.lookups.pids()).collect();
+        let mut started = BTreeSet::new();
+        started.extend(self.children.iter().map(|(_, child)| child.pid).chain(self.lookups.pids()));
         for pid in self.os.own_children().unwrap_or_default() {
             if started.contains(&pid) || self.strays.by_pid.contains_key(&pid) || self.strays.inherited.contains(&pid) {
                 continue;

@@ -140,8 +140,11 @@ impl Os for FakeOs {
         }
         let (stdin, stdout, stderr) = (world.pipe(), world.pipe(), world.pipe());
         let pid = Process::start(&mut world, self.node, [stdin.0, stdout.1, stderr.1], variables);
-        let token = Token(Role::ChildStart, slot);
-        world.nodes[self.node].events.push(Event { token, is_readable: true, is_writable: false, has_hung_up: true });
+        if world.fault(30) {
+            let errno = [libc::EAGAIN, libc::ENOENT][world.random.usize(..2)];
+            world.processes.get_mut(&pid).unwrap().start_errno = Some(errno);
+            Process::exit(&mut world, pid, 127 << 8);
+        }
         drop(world);
         let (stdin, stdout) =
             (self.adopt(stdin.1, Token(Role::Child, slot)), self.adopt(stdout.0, Token(Role::Child, slot)));
@@ -150,13 +153,13 @@ impl Os for FakeOs {
             stdin,
             stdout,
             stderr: self.adopt(stderr.0, Token(Role::ChildStderr, slot)),
-            pidfd: None,
+
             kernel_bounds_memory: false,
         })
     }
 
-    fn finish_start(&mut self, _: i32, _: &Launch) -> Option<io::Result<()>> {
-        Some(Ok(()))
+    fn finish_start(&mut self, pid: i32, _: &Launch) -> Option<io::Result<()>> {
+        Some(self.world.borrow().processes[&pid].start_errno.map(io::Error::from_raw_os_error).map_or(Ok(()), Err))
     }
 
     fn start_lookup(&mut self, _: &str) -> io::Result<(i32, Handle)> {
@@ -206,6 +209,14 @@ impl Os for FakeOs {
 
     fn ancestry(&mut self, pid: i32) -> Option<Ancestry> {
         Some(Ancestry { parent: 1, session: pid, started_ticks: self.ticks_since_boot() })
+    }
+
+    fn watch_exit(&mut self, _: i32) -> Option<Handle> {
+        None
+    }
+
+    fn raise_oom_score(&mut self, leader: i32) {
+        assert!(self.children(|_| true).contains(&leader), "only an unreaped child's number is safe to use");
     }
 
     fn ticks_since_boot(&self) -> u64 {

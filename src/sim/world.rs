@@ -57,6 +57,8 @@ pub struct Process {
     pub habits: Habits,
     /// The value of the one variable that a caller gave it.
     pub owner: Option<String>,
+    /// Why its exec failed.
+    pub start_errno: Option<i32>,
     ignores_term: bool,
 }
 
@@ -75,7 +77,10 @@ impl Process {
         }
         let habits = Habits { deaf_until, ignores_eof, prints_banner };
         let owner = variables.first().map(|entry| entry.to_str().unwrap().replace("OWNER=", ""));
-        world.processes.insert(pid, Self { node, pipes: Some(pipes), habits, owner, ignores_term, ..Self::default() });
+        world.processes.insert(
+            pid,
+            Self { node, pipes: Some(pipes), habits, owner, start_errno: None, ignores_term, ..Self::default() },
+        );
         pid
     }
 

@@ -5,7 +5,6 @@ use std::io::{self, Read};
 
 /// Bounds the walk of a tree that forks faster than it can be read.
 const TREE_PROCESSES: usize = 1024;
-const EARLY_PROCESSES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Ancestry {
@@ -53,17 +52,25 @@ pub fn children(pid: i32, thread: i32) -> io::Result<Vec<i32>> {
     }
 }
 
-/// The resident size of a process and its descendants. Pages that they share count once for each.
-pub fn tree_resident_bytes(leader: i32) -> u64 {
-    let (mut unvisited, mut pages) = (vec![leader], 0);
+/// Visits a process and its descendants, each before its children are listed.
+fn walk_tree(leader: i32, mut visit: impl FnMut(i32)) {
+    let mut unvisited = vec![leader];
     for _ in 0..TREE_PROCESSES {
         let Some(pid) = unvisited.pop() else { break };
-        let sizes = read(&format!("/proc/{pid}/statm")).unwrap_or_default();
-        pages += sizes.split(' ').nth(1).and_then(|resident| resident.parse::<u64>().ok()).unwrap_or(0);
+        visit(pid);
         for thread in numbered_entries(&format!("/proc/{pid}/task")).into_iter().flatten() {
             unvisited.extend(children(pid, thread).unwrap_or_default());
         }
     }
+}
+
+/// The resident size of a process and its descendants. Pages that they share count once for each.
+pub fn tree_resident_bytes(leader: i32) -> u64 {
+    let mut pages = 0;
+    walk_tree(leader, |pid| {
+        let sizes = read(&format!("/proc/{pid}/statm")).unwrap_or_default();
+        pages += sizes.split(' ').nth(1).and_then(|resident| resident.parse::<u64>().ok()).unwrap_or(0);
+    });
     pages * super::process::page_bytes()
 }
 
@@ -79,14 +86,7 @@ pub fn held_bytes(pid: i32) -> u64 {
     ["RssAnon:", "RssShmem:", "VmSwap:"].iter().filter_map(|name| figure(&status, name)).sum::<u64>() * 1024
 }
 
-/// Makes a child the first to go when memory runs out. What it starts from now on inherits that, and so only what it
-/// has started already is visited, where the kernel lists that.
-pub fn raise_oom_score(child: i32) {
-    let mut unvisited = vec![child];
-    for _ in 0..EARLY_PROCESSES {
-        let Some(pid) = unvisited.pop() else { break };
-        fs::write(format!("/proc/{pid}/oom_score_adj"), "1000").ok();
-        let children = read(&format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-        unvisited.extend(children.split_whitespace().filter_map(|child| child.parse::<i32>().ok()));
-    }
+/// Makes a tree the first to go when memory runs out. What it starts from now on inherits that.
+pub fn raise_oom_score(leader: i32) {
+    walk_tree(leader, |pid| drop(fs::write(format!("/proc/{pid}/oom_score_adj"), "1000")));
 }

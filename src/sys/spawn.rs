@@ -128,7 +128,7 @@ impl Handover {
 /// A child between its clone and its exec.
 pub struct Start {
     /// Gives the step and the error if the child fails, and ends at its exec or its death.
-    pub pipe: File,
+    pipe: File,
     loan: Option<NonNull<Loan>>,
     failure: Option<(Step, i32)>,
 }
@@ -191,8 +191,9 @@ pub fn open_pidfd(pid: i32) -> io::Result<File> {
 
 pub fn spawn(plan: &Plan) -> io::Result<Spawned> {
     let ((child_stdin, stdin), (stdout, child_stdout), (stderr, child_stderr)) = (pipe()?, pipe()?, pipe()?);
-    let (news, report) = pipe()?;
-    [&stdin, &stdout, &stderr, &news].into_iter().try_for_each(set_nonblocking)?;
+    let (report, news) = mio::unix::pipe::new()?;
+    let [report, news] = [OwnedFd::from(report), OwnedFd::from(news)].map(File::from);
+    [&stdin, &stdout, &stderr].into_iter().try_for_each(set_nonblocking)?;
     let streams = [&child_stdin, &child_stdout, &child_stderr];
     if let Some(user) = plan.user {
         // Or else the child could not open /dev/stderr.

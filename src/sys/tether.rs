@@ -19,23 +19,28 @@ impl Tether {
         let tether = Self(spawn::pipe()?.into());
         // A user's pipes share an allowance of pages, and this one never holds a byte.
         control(&tether.0[0], libc::F_SETPIPE_SZ, 1);
-        Ok(tether)
-    }
-
-    /// The kernel remembers the group and not its number, so a later group of that number is safe.
-    pub fn attach(&self, leader: i32) {
-        for end in &self.0 {
-            control(end, libc::F_SETOWN, -leader);
+        for end in &tether.0 {
             control(end, F_SETSIG, libc::SIGKILL);
             control(end, libc::F_SETFL, libc::O_ASYNC);
         }
+        Ok(tether)
+    }
+
+    /// The kernel remembers the group and not its number, so a later group of that
+    /// number is safe.
+    pub fn attach(&self, leader: i32) {
+        self.0.iter().for_each(|end| control(end, libc::F_SETOWN, -leader));
+    }
+
+    /// A living gateway ends the group itself, and gives it time.
+    pub fn detach(&self) {
+        self.attach(0);
     }
 }
 
 impl Drop for Tether {
-    /// A living gateway ends the group itself, and gives it time.
     fn drop(&mut self) {
-        self.0.iter().for_each(|end| control(end, libc::F_SETFL, 0));
+        self.detach();
     }
 }
 

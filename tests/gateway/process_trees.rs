@@ -114,6 +114,15 @@ fn a_background_job_of_the_entrypoint_is_left_alone() {
 }
 
 #[test]
+fn what_a_child_starts_at_once_is_the_first_to_go_too() {
+    let mut gateway = Setup::stateful("").command("for _ in $(seq 20); do sleep 100 & done; {fixture}").start();
+    let _session = Session::open(&gateway);
+    let tree = gateway.watch_descendants();
+    assert!(tree.len() > 20);
+    wait_until_equal("spared processes", 0, || tree.iter().filter(|it| it.read("oom_score_adj") != "1000\n").count());
+}
+
+#[test]
 fn a_child_starts_with_clean_signals_descriptors_and_limits() {
     let gateway = Setup::stateful("").launched_by(r#"trap '' HUP INT; ulimit -Sn 256; exec "$@""#).start();
     let (_earlier, session) = (Session::open(&gateway), Session::open(&gateway));
@@ -129,5 +138,5 @@ fn a_child_starts_with_clean_signals_descriptors_and_limits() {
     let limits = child.read("limits");
     let files = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
     assert_eq!(files.split_whitespace().next(), Some("256"));
-    assert_eq!(child.read("oom_score_adj").trim(), "1000");
+    wait_until_equal("its OOM score", "1000\n".to_owned(), || child.read("oom_score_adj"));
 }

@@ -33,12 +33,16 @@ fn hup_ends_every_tree() {
 
 #[test]
 fn kill_takes_every_childs_group() {
-    let mut gateway = Setup::stateful("").stubborn().start();
-    for session in [Session::open(&gateway), Session::open(&gateway)] {
+    let mut gateway = Setup::stateful("--killTimeout 100").stubborn().start();
+    let [first, second, passing] = [(); 3].map(|()| Session::open(&gateway));
+    // The last child is held by the pipe that this one leaves behind.
+    passing.delete();
+    gateway.wait_for_children(2);
+    for session in [first, second, Session::open(&gateway)] {
         session.call(run(1, "", json!([{"spawn": "plain"}])));
     }
     let tree = gateway.watch_descendants();
-    assert_eq!(tree.len(), 4);
+    assert_eq!(tree.len(), 6);
     gateway.stop(Signal::KILL);
     assert_all_end(&tree);
 }

@@ -26,7 +26,9 @@ fn the_filter_is_what_takes_pidfds_away() {
     let kernel_allows = rustix::process::pidfd_open(rustix::process::getpid(), rustix::process::PidfdFlags::empty());
     let (free, filtered) = (Setup::stateful("").start(), start_refusing_pidfds(Setup::stateful(""), libc::ENOSYS));
     let _sessions = (Session::open(&free), Session::open(&filtered));
-    assert_eq!((pidfds(&free), pidfds(&filtered)), (usize::from(kernel_allows.is_ok()), 0));
+    // Only a child that lasts gets one.
+    let_time_pass(100);
+    wait_until_equal("pidfds", (usize::from(kernel_allows.is_ok()), 0), || (pidfds(&free), pidfds(&filtered)));
 }
 
 #[test]

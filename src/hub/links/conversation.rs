@@ -200,16 +200,18 @@ impl Link {
     }
 
     /// The system had no room for the back, so there never was one.
-    pub fn forget_back(&mut self) {
+    pub fn forget_back(&mut self, cx: &mut Context) {
         self.back = None;
+        self.set_timer(cx, None);
     }
 
-    pub fn handle_down(&mut self, cx: &mut Context) -> Checked<BackEnd> {
+    pub fn handle_down(&mut self, cx: &mut Context, has_run: bool) -> Checked<BackEnd> {
         let back = required(self.back.take())?;
         self.set_timer(cx, None);
         let has_lasted = |started: Time| started + limits::STABLE_CHILD <= cx.now;
         Ok(match back.phase {
             Phase::Stopping => BackEnd::Stopped { has_served: back.has_served },
+            _ if !has_run => BackEnd::NeverWorked,
             Phase::Handshake(handshake) if handshake.is_probing() && !self.has_exited_on_probe => {
                 self.has_exited_on_probe = true;
                 BackEnd::DiedOfProbe

@@ -113,11 +113,17 @@ fn a_handshake_has_the_request_timeout() {
 #[test]
 fn an_exit_is_put_down_to_the_probe_only_once() {
     let mut scene = Scene::new(Era::Modern);
-    assert!(matches!(scene.with_link(Link::handle_down), Ok(BackEnd::DiedOfProbe)));
+    assert!(matches!(scene.with_link(|link, cx| link.handle_down(cx, true)), Ok(BackEnd::DiedOfProbe)));
     scene.with_link(Link::start);
     assert!(matches!(scene.links.greet(&mut scene.cx, scene.link, false), Ok(Progress::Nothing)));
     assert_eq!(scene.methods(), ["server/discover", "initialize"]);
-    assert!(matches!(scene.with_link(Link::handle_down), Ok(BackEnd::NeverWorked)));
+    assert!(matches!(scene.with_link(|link, cx| link.handle_down(cx, true)), Ok(BackEnd::NeverWorked)));
+}
+
+#[test]
+fn a_child_that_never_ran_did_not_die_of_the_probe() {
+    let mut scene = Scene::new(Era::Modern);
+    assert!(matches!(scene.with_link(|link, cx| link.handle_down(cx, false)), Ok(BackEnd::NeverWorked)));
 }
 
 #[test]
@@ -125,7 +131,7 @@ fn a_child_that_served_nobody_has_proved_itself_after_10_seconds() {
     for (age, expected) in [(9, false), (10, true)] {
         let mut scene = Scene::ready(Era::Legacy);
         scene.cx.now = age * SECOND;
-        let end = scene.with_link(|link, cx| (link.note_message(), link.handle_down(cx)).1);
+        let end = scene.with_link(|link, cx| (link.note_message(), link.handle_down(cx, true)).1);
         assert!(matches!(end, Ok(BackEnd::Died { has_proved_itself }) if has_proved_itself == expected));
     }
 }

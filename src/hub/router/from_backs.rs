@@ -13,8 +13,11 @@ use crate::limits;
 impl Hub {
     /// The link has its back. What waits for it can no longer be refused for want of a turn.
     pub fn handle_started(&mut self, id: LinkId) {
-        self.counters.starts += 1;
         self.begin_conversation(id).ok();
+    }
+
+    pub fn count_start(&mut self) {
+        self.counters.starts += 1;
     }
 
     fn begin_conversation(&mut self, id: LinkId) -> Checked {
@@ -33,10 +36,15 @@ impl Hub {
         self.cx.timers.advance(&mut self.admission_timer, Alarm::Admission, self.now + limits::RECHECK);
     }
 
+    /// Whether all that was written to a child that never ran can be written again. Only a handshake can.
+    pub fn can_defer_start(&self, id: LinkId) -> bool {
+        self.links.find(id).is_some_and(|link| !link.is_ready())
+    }
+
     /// The system had no descriptor, process or memory for the child. Some may come free.
     pub fn handle_start_deferred(&mut self, id: LinkId) {
         let Ok(link) = self.links.get_mut(id) else { return };
-        link.forget_back();
+        link.forget_back(&mut self.cx);
         self.admission.sizes_mut().remove_child(id);
         self.admission.note_system_refusal();
         if self.leases.has_role(id, Role::Retired) {
@@ -87,7 +95,7 @@ impl Hub {
 
     fn follow_end_of_back(&mut self, id: LinkId, ending: &Ending) -> Checked {
         let (role, exit) = (self.leases.role(id)?, process_failed(&ending.description));
-        let (fault, has_failed_to_start) = match self.links.get_mut(id)?.handle_down(&mut self.cx)? {
+        let (fault, has_failed_to_start) = match self.links.get_mut(id)?.handle_down(&mut self.cx, ending.has_run)? {
             BackEnd::Stopped { .. } if role == Role::Retired => return self.remove_link_if_down(id),
             BackEnd::Stopped { has_served } => return self.restart_shared_link(id, ending, !has_served),
             BackEnd::DiedOfProbe => return self.queue_link(id),
