@@ -17,6 +17,7 @@ mod oauth;
 mod observe;
 mod reactor;
 mod rpc;
+mod syntax;
 mod sys;
 
 #[cfg(test)]

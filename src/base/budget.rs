@@ -26,6 +26,7 @@ struct Ledger {
     max_message: usize,
     /// Empty allocations by power of two, which spare an ordinary call the allocator.
     shelves: RefCell<[Vec<Vec<u8>>; SHELVES]>,
+    spare: RefCell<Vec<u8>>,
 }
 
 const SMALLEST_SHELVED: usize = 128;
@@ -41,11 +42,15 @@ impl Budget {
         let records = (max_memory / 6).min(limits::MAX_RECORD_POOL);
         let each_way = (max_memory - records) / 2;
         let accounts = [each_way, each_way, records].map(|limit| Account { limit, ..Account::default() });
-        Self(Rc::new(Ledger { accounts, max_message, shelves: RefCell::default() }))
+        Self(Rc::new(Ledger { accounts, max_message, shelves: RefCell::default(), spare: RefCell::default() }))
     }
 
     pub(super) fn account(&self, pool: Pool) -> &Account {
         &self.0.accounts[pool as usize]
+    }
+
+    pub(super) fn spare(&self) -> &RefCell<Vec<u8>> {
+        &self.0.spare
     }
 
     pub fn max_message(&self) -> usize {
@@ -93,9 +98,13 @@ impl Budget {
     }
 
     /// Charges for a record, unless the pool is full.
+    #[inline]
     pub fn record(&self, bytes: usize) -> Option<Charge> {
-        let mut charge = self.nothing(Pool::Record);
-        charge.try_add(bytes).then_some(charge)
+        self.fits(bytes, Share::CALLS).then(|| {
+            let mut charge = self.nothing(Pool::Record);
+            charge.set(bytes);
+            charge
+        })
     }
 
     /// Charges for a record that may wait for long, and so must leave room for calls.
@@ -104,25 +113,30 @@ impl Budget {
     }
 
     /// An empty allocation of a power of two up to `LARGEST_SHELVED`.
+    #[inline]
     pub(super) fn unshelve(&self, bytes: usize) -> Vec<u8> {
-        let capacity = bytes.next_power_of_two().max(SMALLEST_SHELVED);
-        self.0.shelves.borrow_mut()[shelf(capacity)].pop().unwrap_or_else(|| Vec::with_capacity(capacity))
+        let shelf = shelf(bytes);
+        self.0.shelves.borrow_mut()[shelf].pop().unwrap_or_else(|| Vec::with_capacity(SMALLEST_SHELVED << shelf))
     }
 
-    pub(super) fn shelve(&self, mut allocation: Vec<u8>) {
-        let capacity = allocation.capacity();
-        if capacity.is_power_of_two() && (SMALLEST_SHELVED..=LARGEST_SHELVED).contains(&capacity) {
-            let shelf = &mut self.0.shelves.borrow_mut()[shelf(capacity)];
-            if shelf.len() * capacity < SHELF_BYTES {
-                allocation.clear();
-                shelf.push(allocation);
-            }
+    /// Takes the allocation, and keeps it if there is a place for it.
+    pub(super) fn shelve(&self, allocation: &mut Vec<u8>) {
+        let (capacity, mut allocation) = (allocation.capacity(), std::mem::take(allocation));
+        let (index, mut shelves) = (shelf(capacity), self.0.shelves.borrow_mut());
+        if let Some(shelf) = shelves.get_mut(index)
+            && capacity == SMALLEST_SHELVED << index
+            && shelf.len() * capacity < SHELF_BYTES
+        {
+            allocation.clear();
+            shelf.push(allocation);
         }
     }
 }
 
-fn shelf(capacity: usize) -> usize {
-    (capacity / SMALLEST_SHELVED).ilog2() as usize
+/// The first whose allocations have room for this many bytes.
+#[inline(always)]
+fn shelf(bytes: usize) -> usize {
+    ((bytes.saturating_sub(1) | (SMALLEST_SHELVED - 1)).ilog2() + 1 - SMALLEST_SHELVED.ilog2()) as usize
 }
 
 /// Bytes taken from a pool, refunded on drop.

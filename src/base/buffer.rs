@@ -1,6 +1,7 @@
 //! Bytes that are charged for their capacity before it is allocated. An empty buffer holds nothing.
 
 use super::budget::{Budget, Charge, LARGEST_SHELVED, Pool};
+use crate::sys::bytes::{try_append, try_append_slice};
 use std::ops::{Deref, DerefMut};
 use std::{fmt, mem};
 
@@ -12,6 +13,23 @@ pub struct Buffer {
 impl Buffer {
     pub fn new(budget: &Budget, pool: Pool) -> Self {
         Self { bytes: Vec::new(), charge: budget.nothing(pool) }
+    }
+
+    #[inline]
+    pub fn with_capacity(budget: &Budget, pool: Pool, capacity: usize) -> Self {
+        let mut buffer = Self::new(budget, pool);
+        buffer.allocate(capacity);
+        buffer
+    }
+
+    /// For a buffer that holds nothing.
+    fn allocate(&mut self, capacity: usize) {
+        self.bytes = if capacity <= LARGEST_SHELVED {
+            self.charge.budget.unshelve(capacity)
+        } else {
+            Vec::with_capacity(capacity)
+        };
+        self.charge.set(self.bytes.capacity());
     }
 
     pub fn capacity(&self) -> usize {
@@ -27,32 +45,43 @@ impl Buffer {
         }
     }
 
+    #[inline]
     pub fn grow_to(&mut self, capacity: usize) {
-        if capacity <= self.capacity() {
-            return;
+        match self.capacity() {
+            old if capacity <= old => {}
+            0 => self.allocate(capacity),
+            _ => self.reallocate(capacity),
         }
+    }
+
+    fn reallocate(&mut self, capacity: usize) {
         if capacity <= LARGEST_SHELVED {
-            let mut other = self.charge.budget.unshelve(capacity);
-            self.charge.set(other.capacity());
-            mem::swap(&mut self.bytes, &mut other);
-            if other.capacity() > 0 {
-                self.bytes.extend_from_slice(&other);
-                self.charge.budget.shelve(other);
-            }
+            let old = self.take();
+            self.allocate(capacity);
+            self.push(&old);
         } else {
             self.charge.set(capacity);
             self.bytes.reserve_exact(capacity - self.bytes.len());
         }
     }
 
-    /// Pushes the bytes if that needs no growth. Inlined, a constant is copied without a call.
+    /// Moves into an empty allocation that has room for the contents.
+    pub(super) fn move_to(&mut self, allocation: Vec<u8>) {
+        let old = self.take();
+        self.charge.set(allocation.capacity());
+        self.bytes = allocation;
+        self.push(&old);
+    }
+
+    /// Pushes the bytes if that needs no growth.
     #[inline(always)]
     pub(super) fn try_push(&mut self, bytes: &[u8]) -> bool {
-        let fits = bytes.len() <= self.bytes.capacity() - self.bytes.len();
-        if fits && !bytes.is_empty() {
-            self.bytes.extend_from_slice(bytes);
-        }
-        fits
+        try_append_slice(&mut self.bytes, bytes)
+    }
+
+    #[inline(always)]
+    pub(super) fn try_push_array<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {
+        try_append(&mut self.bytes, bytes)
     }
 
     #[inline]
@@ -77,7 +106,7 @@ impl Buffer {
 
     /// Empties it, and gives its memory back.
     pub fn clear(&mut self) {
-        self.charge.budget.shelve(mem::take(&mut self.bytes));
+        self.charge.budget.shelve(&mut self.bytes);
         self.charge.set(0);
     }
 
@@ -99,7 +128,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if self.bytes.capacity() > 0 {
-            self.charge.budget.shelve(mem::take(&mut self.bytes));
+            self.charge.budget.shelve(&mut self.bytes);
         }
     }
 }

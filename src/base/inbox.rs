@@ -5,18 +5,20 @@
 
 use super::budget::{Budget, Pool};
 use super::buffer::Buffer;
+use super::gathered::{Gathered, Preview};
 use super::text::Frame;
 use crate::limits::{HEAD_BYTES, HUGE_PAGE_BYTES, READ_BYTES, SMALL_READ_BYTES};
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 
 pub struct Inbox {
     buffer: Buffer,
+    preview: Option<Box<Preview>>,
     has_reserve: bool,
 }
 
 impl Inbox {
     pub fn new(budget: &Budget, pool: Pool) -> Self {
-        Self { buffer: Buffer::new(budget, pool), has_reserve: false }
+        Self { buffer: Buffer::new(budget, pool), preview: None, has_reserve: false }
     }
 
     pub fn max_message(&self) -> usize {
@@ -56,19 +58,34 @@ impl Inbox {
         growth == 0 || fits_beside_others || fits_reserve
     }
 
-    pub fn push(&mut self, bytes: &[u8]) {
+    /// Returns the bytes where they now lie, for a decoder that has yet to unmask them.
+    pub fn push(&mut self, bytes: &[u8]) -> &mut [u8] {
+        Preview::advance(&mut self.preview, &self.buffer);
         let (before, needed) = (self.capacity(), self.buffer.capacity_for(bytes.len()));
         if needed > before {
-            // Growing in proportion keeps the time linear, and whole huge pages are much cheaper to fill.
-            let ample = needed + self.len() / 2;
-            let huge = if needed > HUGE_PAGE_BYTES / 8 { ample.next_multiple_of(HUGE_PAGE_BYTES) } else { ample };
-            let is_possible = |&size: &usize| {
-                needed > HEAD_BYTES && size <= self.max_message() + READ_BYTES && self.may_grow_to(size)
-            };
-            self.buffer.grow_to([huge, ample].into_iter().find(is_possible).unwrap_or(needed));
+            self.grow(needed);
             self.account_growth(before);
         }
+        let start = self.len();
         self.buffer.push(bytes);
+        &mut self.buffer[start..]
+    }
+
+    fn grow(&mut self, needed: usize) {
+        let (budget, pool) = (&self.buffer.charge.budget, self.buffer.charge.pool);
+        let is_possible =
+            |&size: &usize| needed > HEAD_BYTES && size <= self.max_message() + READ_BYTES && self.may_grow_to(size);
+        // A message that has come this far is large enough to be worth the spare, and short enough to copy.
+        if pool == Pool::Reply && (HUGE_PAGE_BYTES / 8..=2 * HUGE_PAGE_BYTES).contains(&needed) {
+            let spare = budget.take_spare();
+            if spare.capacity() >= needed && is_possible(&spare.capacity()) {
+                return self.buffer.move_to(spare);
+            }
+        }
+        // Growing in proportion keeps the time linear, and whole huge pages are much cheaper to fill.
+        let ample = needed + self.len() / 2;
+        let huge = if needed > HUGE_PAGE_BYTES / 8 { ample.next_multiple_of(HUGE_PAGE_BYTES) } else { ample };
+        self.buffer.grow_to([huge, ample].into_iter().find(is_possible).unwrap_or(needed));
     }
 
     fn account_growth(&mut self, before: usize) {
@@ -82,17 +99,18 @@ impl Inbox {
         }
     }
 
-    pub fn take(&mut self) -> Buffer {
+    pub fn take(&mut self) -> Gathered {
         let account = self.buffer.charge.budget.account(self.buffer.charge.pool);
         if std::mem::take(&mut self.has_reserve) {
             account.reserve_taken.set(false);
         } else {
             account.partial.set(account.partial.get() - self.capacity());
         }
-        self.buffer.take()
+        Gathered { buffer: self.buffer.take(), preview: self.preview.take() }
     }
 
     /// The message that ends with `last`. One that came in a single read is never copied.
+    #[inline]
     pub fn finish<'a>(&mut self, last: &'a [u8]) -> Frame<'a> {
         if self.is_empty() {
             return Frame::Borrowed(last);
@@ -116,12 +134,6 @@ impl Deref for Inbox {
     }
 }
 
-impl DerefMut for Inbox {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.buffer
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -131,7 +143,9 @@ mod tests {
     fn many_small_unfinished_messages_keep_to_their_share() {
         let budget = Budget::new(MIN_MEMORY, MIN_MEMORY / 3);
         let mut inboxes: Vec<_> = (0..2000).map(|_| Inbox::new(&budget, Pool::Request)).collect();
-        inboxes.iter_mut().for_each(|inbox| inbox.push(&vec![0; inbox.allowance(0).min(6000)]));
+        for inbox in &mut inboxes {
+            inbox.push(&vec![0; inbox.allowance(0).min(6000)]);
+        }
         assert!(budget.used(Pool::Request) <= budget.slack(Pool::Request));
     }
 

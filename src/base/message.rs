@@ -30,16 +30,23 @@ impl Message {
         Self { own: Buffer::new(budget, pool), shared: Vec::new() }
     }
 
+    #[inline]
+    pub fn with_capacity(budget: &Budget, pool: Pool, bytes: usize) -> Self {
+        Self { own: Buffer::with_capacity(budget, pool, bytes), shared: Vec::new() }
+    }
+
     pub fn format(budget: &Budget, pool: Pool, text: fmt::Arguments) -> Self {
         let mut message = Self::new(budget, pool);
         message.push_format(text);
         message
     }
 
+    #[inline]
     pub fn reserve(&mut self, bytes: usize) {
         self.own.grow_to(bytes);
     }
 
+    #[inline]
     pub fn push(&mut self, text: &str) {
         self.own.push(text.as_bytes());
     }
@@ -67,14 +74,20 @@ impl Message {
         self.own.push(&other.own);
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.own.len() + self.shared.iter().map(|(_, text)| text.len()).sum::<usize>()
+        self.shared.iter().fold(self.own.len(), |len, (_, text)| len + text.len())
     }
 
     /// An upper bound on the memory that this keeps alive.
+    #[inline]
     pub fn held_bytes(&self) -> usize {
-        let largest = self.shared.iter().map(|(_, text)| text.held_bytes()).max();
-        self.own.capacity() + largest.map_or(0, |largest| largest.max(self.len()))
+        self.own.capacity() + if self.shared.is_empty() { 0 } else { self.held_by_sharing() }
+    }
+
+    #[cold]
+    fn held_by_sharing(&self) -> usize {
+        self.shared.iter().map(|(_, text)| text.held_bytes()).fold(self.len(), usize::max)
     }
 
     /// All of it, if it is in one piece.
@@ -95,6 +108,7 @@ impl Message {
 impl Clone for Message {
     fn clone(&self) -> Self {
         let mut copy = Self::new(&self.own.charge.budget, self.own.charge.pool);
+        copy.reserve(self.own.len());
         copy.append(self);
         copy
     }

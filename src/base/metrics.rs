@@ -13,7 +13,9 @@ pub struct Histogram {
 
 impl Histogram {
     pub fn observe(&mut self, time: Duration) {
-        self.counts[BUCKETS_MS.iter().take_while(|&&bound| time > Duration::from_millis(bound)).count()] += 1;
+        let milliseconds =
+            time.as_secs().saturating_mul(1000).saturating_add(time.subsec_nanos().div_ceil(1_000_000).into());
+        self.counts[BUCKETS_MS.iter().position(|&bound| milliseconds <= bound).unwrap_or(BUCKETS_MS.len())] += 1;
         self.sum += time;
     }
 

@@ -22,7 +22,8 @@ pub struct Outbox {
     tail: Buffer,
     /// How much of the first segment, or else of the tail, has been written.
     written: usize,
-    len: usize,
+    /// Of the sealed segments, as they will be written.
+    sealed_len: usize,
 }
 
 /// The characters that JSON allows in a string and at which some readers wrongly end a line, with their escapes.
@@ -50,11 +51,19 @@ fn len_once_escaped(bytes: &[u8]) -> usize {
     bytes.len() + separators(bytes).map(|(_, separator, escape)| escape.len() - separator.len()).sum::<usize>()
 }
 
+pub(super) fn has_separator(bytes: &[u8]) -> bool {
+    separators(bytes).next().is_some()
+}
+
 /// The length of a message once its Unicode line separators are JSON escapes.
 pub fn escaped_len(message: &Message) -> usize {
+    let len = |piece| match piece {
+        Piece::Shared(text) if !text.may_have_separator() => text.len(),
+        Piece::Shared(_) | Piece::Own(_) => len_once_escaped(piece.bytes()),
+    };
     match message.as_bytes() {
-        Some(bytes) if bytes.is_ascii() => bytes.len(),
-        _ => message.pieces().map(|piece| len_once_escaped(piece.bytes())).sum(),
+        Some(bytes) if memchr::memchr2(0xC2, 0xE2, bytes).is_none() => bytes.len(),
+        _ => message.pieces().map(len).sum(),
     }
 }
 
@@ -65,16 +74,18 @@ impl Outbox {
             sealed_charge: budget.nothing(pool),
             tail: Buffer::new(budget, pool),
             written: 0,
-            len: 0,
+            sealed_len: 0,
         }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.len
+        self.sealed_len + self.tail.len() - self.written
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
     /// Makes room at once for what would otherwise be pushed in several steps.
@@ -88,7 +99,14 @@ impl Outbox {
         if !self.tail.try_push(bytes) {
             self.grow_and_push(bytes);
         }
-        self.len += bytes.len();
+    }
+
+    /// For constants, which it copies without a call.
+    #[inline(always)]
+    pub fn push_array<const N: usize>(&mut self, bytes: &[u8; N]) {
+        if !self.tail.try_push_array(bytes) {
+            self.grow_and_push(bytes);
+        }
     }
 
     #[inline(never)]
@@ -104,15 +122,19 @@ impl Outbox {
     }
 
     pub fn push_format(&mut self, text: fmt::Arguments) {
-        let before = self.tail.len();
         self.tail.write_fmt(text).ok();
-        self.len += self.tail.len() - before;
     }
 
+    #[inline]
     pub fn push_message(&mut self, message: &Message) {
-        if let Some(bytes) = message.as_bytes() {
-            return self.push(bytes);
+        match message.as_bytes() {
+            Some(bytes) => self.push(bytes),
+            None => self.push_pieces(message),
         }
+    }
+
+    #[inline(never)]
+    fn push_pieces(&mut self, message: &Message) {
         for piece in message.pieces() {
             match piece {
                 Piece::Own(bytes) => self.push(bytes),
@@ -134,14 +156,14 @@ impl Outbox {
     /// Pushes `escaped_len(message)` bytes.
     pub fn push_escaped(&mut self, message: &Message) {
         for piece in message.pieces() {
-            let len = len_once_escaped(piece.bytes());
             match piece {
                 Piece::Own(bytes) => {
                     self.seal();
                     escape_into(&mut self.tail, bytes);
-                    self.len += len;
                 }
-                Piece::Shared(text) => self.push_segment(Segment::Unescaped(text.clone()), len),
+                Piece::Shared(text) => {
+                    self.push_segment(Segment::Unescaped(text.clone()), len_once_escaped(text.as_bytes()))
+                }
             }
         }
     }
@@ -150,11 +172,12 @@ impl Outbox {
         self.seal();
         self.sealed.push_back(segment);
         self.sealed_charge.set(self.sealed.capacity() * size_of::<Segment>());
-        self.len += len;
+        self.sealed_len += len;
     }
 
     fn seal(&mut self) {
         if !self.tail.is_empty() {
+            self.sealed_len += self.tail.len();
             self.sealed.push_back(Segment::Own(self.tail.take()));
         }
     }
@@ -193,9 +216,8 @@ impl Outbox {
     }
 
     fn consume(&mut self, count: usize) {
-        self.len -= count;
         self.written += count;
-        if self.len == 0 {
+        if self.is_empty() {
             return self.clear();
         }
         while let Some(segment) = self.sealed.front() {
@@ -206,7 +228,7 @@ impl Outbox {
             if self.written < len {
                 break;
             }
-            self.written -= len;
+            (self.written, self.sealed_len) = (self.written - len, self.sealed_len - len);
             self.sealed.pop_front();
         }
     }
@@ -216,7 +238,7 @@ impl Outbox {
             self.sealed = VecDeque::new();
             self.sealed_charge.set(0);
         }
-        (self.written, self.len) = (0, 0);
+        (self.written, self.sealed_len) = (0, 0);
         self.tail.clear();
     }
 }

@@ -3,6 +3,8 @@
 
 use super::budget::{Budget, Charge, Pool};
 use super::buffer::Buffer;
+use super::gathered::Gathered;
+use crate::sys::bytes::into_string;
 use std::ops::{Deref, Range};
 use std::rc::Rc;
 
@@ -12,7 +14,7 @@ pub(super) const SHARED_BYTES: usize = 256;
 pub enum Frame<'a> {
     /// In the area that every read lands in.
     Borrowed(&'a [u8]),
-    Owned(Buffer),
+    Owned(Gathered),
 }
 
 impl Deref for Frame<'_> {
@@ -28,7 +30,15 @@ impl Deref for Frame<'_> {
 
 struct Held {
     text: String,
+    /// False once it is known to hold no Unicode line separator.
+    may_have_separator: bool,
     charge: Charge,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.charge.budget.offer_spare(self.charge.pool, std::mem::take(&mut self.text).into_bytes());
+    }
 }
 
 /// Part of a charged string, which lives as long as any part of it.
@@ -39,30 +49,34 @@ pub struct Shared {
 }
 
 impl Shared {
-    fn new(text: String, mut charge: Charge) -> Self {
+    fn new(text: String, may_have_separator: bool, mut charge: Charge) -> Self {
         charge.set(text.capacity() + size_of::<Held>());
-        Self { range: 0..text.len(), held: Rc::new(Held { text, charge }) }
+        Self { range: 0..text.len(), held: Rc::new(Held { text, may_have_separator, charge }) }
     }
 
     /// Gives the bytes back if they are not UTF-8.
-    pub fn from_buffer(buffer: Buffer) -> Result<Self, Vec<u8>> {
+    pub fn from_buffer(buffer: Buffer, may_have_separator: bool) -> Result<Self, Vec<u8>> {
         let (bytes, charge) = buffer.into_parts();
-        String::from_utf8(bytes).map(|text| Self::new(text, charge)).map_err(|error| error.into_bytes())
+        into_string(bytes).map(|text| Self::new(text, may_have_separator, charge))
     }
 
     pub fn copy(text: &str, budget: &Budget, pool: Pool) -> Self {
-        Self::new(text.to_owned(), budget.nothing(pool))
+        Self::new(text.to_owned(), true, budget.nothing(pool))
     }
 
     /// A copy to keep in a record, unless the records' pool is full.
     pub fn record(text: &str, budget: &Budget) -> Option<Self> {
-        budget.waiting_record(text.len() + size_of::<Held>()).map(|charge| Self::new(text.to_owned(), charge))
+        budget.waiting_record(text.len() + size_of::<Held>()).map(|charge| Self::new(text.to_owned(), true, charge))
     }
 
     /// `part` must be a slice of this text.
     pub fn slice(&self, part: &str) -> Self {
         let start = part.as_ptr().addr() - self.held.text.as_ptr().addr();
         Self { held: self.held.clone(), range: start..start + part.len() }
+    }
+
+    pub(super) fn may_have_separator(&self) -> bool {
+        self.held.may_have_separator
     }
 
     /// The memory that this keeps alive.
@@ -75,7 +89,7 @@ impl Shared {
         if let Some(held) = Rc::get_mut(&mut self.held) {
             let mut bytes = std::mem::take(&mut held.text).into_bytes();
             bytes.iter_mut().filter(|byte| matches!(byte, b'\r' | b'\n')).for_each(|byte| *byte = b' ');
-            held.text = String::from_utf8(bytes).expect("replacing ASCII with ASCII keeps UTF-8 valid");
+            held.text = into_string(bytes).expect("replacing ASCII with ASCII keeps UTF-8 valid");
         }
     }
 }
@@ -106,6 +120,7 @@ impl Text<'_> {
 impl Deref for Text<'_> {
     type Target = str;
 
+    #[inline(always)]
     fn deref(&self) -> &str {
         match self {
             Self::Borrowed(text) => text,
@@ -115,6 +130,7 @@ impl Deref for Text<'_> {
 }
 
 /// At most `limit` bytes from the start of `text`.
+#[inline]
 pub fn clip(text: &str, limit: usize) -> &str {
-    &text[..text.floor_char_boundary(limit)]
+    if text.len() <= limit { text } else { &text[..text.floor_char_boundary(limit)] }
 }

@@ -14,7 +14,13 @@ struct Slot<O> {
 
 pub struct Timers<O> {
     slots: Slab<Slot<O>>,
-    heap: Vec<(Time, usize)>,
+    heap: Vec<(u64, usize)>,
+}
+
+/// One number is quicker to compare than a `Time`. It runs out after 584 years.
+#[inline(always)]
+fn nanoseconds(time: Time) -> u64 {
+    time.as_secs().min(u64::MAX / 1_000_000_000 - 1) * 1_000_000_000 + u64::from(time.subsec_nanos())
 }
 
 impl<O> Default for Timers<O> {
@@ -25,8 +31,15 @@ impl<O> Default for Timers<O> {
 
 impl<O: Copy> Timers<O> {
     /// Sets the record's one deadline, or none.
+    #[inline]
     pub fn set(&mut self, timer: &mut Timer, owner: O, due: impl Into<Option<Time>>) {
-        let Some(due) = due.into() else { return self.clear(timer) };
+        match due.into() {
+            Some(due) => self.schedule(timer, owner, nanoseconds(due)),
+            None => self.clear(timer),
+        }
+    }
+
+    fn schedule(&mut self, timer: &mut Timer, owner: O, due: u64) {
         let key = *timer.0.get_or_insert_with(|| self.slots.insert(Slot { owner, position: None }) as u32) as usize;
         let position = self.slots[key].position.unwrap_or_else(|| {
             self.heap.push((due, key));
@@ -37,10 +50,11 @@ impl<O: Copy> Timers<O> {
 
     /// Brings the deadline forward to `due`, if that is sooner. A record whose deadlines only move later
     /// leaves its timer alone, and sets it again when it fires early.
+    #[inline]
     pub fn advance(&mut self, timer: &mut Timer, owner: O, due: Time) {
-        let position = timer.0.and_then(|key| self.slots[key as usize].position);
+        let (due, position) = (nanoseconds(due), timer.0.and_then(|key| self.slots[key as usize].position));
         if position.is_none_or(|position| due < self.heap[position].0) {
-            self.set(timer, owner, due);
+            self.schedule(timer, owner, due);
         }
     }
 
@@ -56,11 +70,11 @@ impl<O: Copy> Timers<O> {
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        self.heap.first().map(|&(due, _)| due)
+        self.heap.first().map(|&(due, _)| Time::from_nanos(due))
     }
 
     pub fn pop_due(&mut self, now: Time) -> Option<O> {
-        let &(_, key) = self.heap.first().filter(|(due, _)| *due <= now)?;
+        let &(_, key) = self.heap.first().filter(|(due, _)| *due <= nanoseconds(now))?;
         self.slots[key].position = None;
         self.remove_at(0);
         Some(self.slots[key].owner)
@@ -78,18 +92,21 @@ impl<O: Copy> Timers<O> {
     }
 
     /// Puts `entry` where it belongs, starting from the vacant `position`.
-    fn settle(&mut self, mut position: usize, entry: (Time, usize)) {
+    fn settle(&mut self, mut position: usize, entry: (u64, usize)) {
+        let (heap, slots) = (&mut self.heap[..], &mut self.slots);
         loop {
-            let parent = position.checked_sub(1).map(|above| above / 2);
-            let next = parent.filter(|&parent| entry.0 < self.heap[parent].0).or_else(|| {
-                let children = 2 * position + 1..self.heap.len().min(2 * position + 3);
-                children.min_by_key(|&child| self.heap[child].0).filter(|&child| self.heap[child].0 < entry.0)
-            });
-            let placed = next.map_or(entry, |next| self.heap[next]);
-            self.heap[position] = placed;
-            self.slots[placed.1].position = Some(position);
-            let Some(next) = next else { return };
-            position = next;
+            let (parent, left) = (position.wrapping_sub(1) / 2, 2 * position + 1);
+            let child = left + usize::from(left + 1 < heap.len() && heap[left + 1].0 < heap[left].0);
+            let (next, placed) = match (heap.get(parent), heap.get(child)) {
+                (Some(&above), _) if entry.0 < above.0 => (parent, above),
+                (_, Some(&below)) if below.0 < entry.0 => (child, below),
+                _ => (position, entry),
+            };
+            heap[position] = placed;
+            slots[placed.1].position = Some(position);
+            if std::mem::replace(&mut position, next) == next {
+                return;
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Finds the end of an HTTP/1.1 head, and decides from its headers how the body is framed (RFC 9112).
 
 use super::body::Framing;
+use super::fields::{Field, Fields, is_same, members};
 use super::take;
 use crate::base::inbox::Inbox;
 use crate::base::text::Frame;
@@ -33,78 +34,22 @@ pub fn decode<'a>(inbox: &mut Inbox, input: &mut &'a [u8]) -> Result<Option<Fram
     }
 }
 
-#[inline(always)]
-fn to_lowercase(word: &[u8; 8]) -> u64 {
-    const ONES: u64 = u64::MAX / 255;
-    let word = u64::from_le_bytes(*word);
-    // Adding to seven bits sets the eighth in each byte from that character on.
-    let from = |character: u8| (word & (ONES * 0x7F)) + ONES * u64::from(0x80 - character);
-    word | (from(b'A') & !from(b'Z' + 1) & !word & (ONES << 7)) >> 2
+/// The values of every header of that name. `Fields` is quicker for the names that it knows.
+pub fn values<'a>(headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
+    headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name)).map(|header| header.value)
 }
 
-/// Like `eq_ignore_ascii_case`, but eight bytes at a time. The lengths alone rule out nearly every name.
-#[inline(always)]
-pub fn is_same(bytes: &[u8], name: &str) -> bool {
-    bytes.len() == name.len() && has_same_letters(bytes, name.as_bytes())
-}
-
-fn has_same_letters(left: &[u8], right: &[u8]) -> bool {
-    let (Some(left_end), Some(right_end)) = (left.last_chunk(), right.last_chunk()) else {
-        return left.eq_ignore_ascii_case(right);
-    };
-    for (left, right) in left[..left.len() - 1].as_chunks().0.iter().zip(right.as_chunks().0) {
-        if !is_same_word(left, right) {
-            return false;
-        }
-    }
-    is_same_word(left_end, right_end)
-}
-
-#[inline(always)]
-fn is_same_word(left: &[u8; 8], right: &[u8; 8]) -> bool {
-    left == right || to_lowercase(left) == to_lowercase(right)
-}
-
-/// The values of every header of that name.
-#[inline(always)]
-pub fn values<'a>(mut headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
-    std::iter::from_fn(move || next_value(&mut headers, name))
-}
-
-#[inline(always)]
-fn next_value<'a>(headers: &mut &[Header<'a>], name: &str) -> Option<&'a [u8]> {
-    for (index, header) in headers.iter().enumerate() {
-        if is_same(header.name.as_bytes(), name) {
-            *headers = &headers[index + 1..];
-            return Some(header.value);
-        }
-    }
-    None
-}
-
-#[inline]
 pub fn text<'a>(headers: &[Header<'a>], name: &str) -> Option<&'a str> {
     values(headers, name).next().and_then(|value| str::from_utf8(value).ok())
 }
 
 /// The members of the comma-separated lists in every header of that name.
-#[inline(always)]
-pub fn list<'a>(mut headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
-    let mut rest: Option<&[u8]> = None;
-    std::iter::from_fn(move || {
-        let value = rest.or_else(|| next_value(&mut headers, name))?;
-        let end = value.iter().position(|&byte| byte == b',').unwrap_or(value.len());
-        rest = value.get(end + 1..);
-        Some(value[..end].trim_ascii())
-    })
-}
-
-#[inline]
-pub fn lists(headers: &[Header], name: &str, token: &str) -> bool {
-    list(headers, name).any(|member| member.eq_ignore_ascii_case(token.as_bytes()))
+pub fn list<'a>(headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a [u8]> {
+    values(headers, name).flat_map(members)
 }
 
 /// Whether a `Content-Type`, or a member of `Accept`, names this media type.
+#[inline(always)]
 pub fn is_media_type(value: &[u8], media_type: &str) -> bool {
     value
         .split_at_checked(media_type.len())
@@ -115,24 +60,38 @@ pub fn is_token(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
 }
 
-pub fn keeps_alive(headers: &[Header], is_http_1_1: bool) -> bool {
-    if is_http_1_1 { !lists(headers, "connection", "close") } else { lists(headers, "connection", "keep-alive") }
+#[inline]
+pub fn keeps_alive(fields: &Fields, is_http_1_1: bool) -> bool {
+    if is_http_1_1 { !fields.lists(Field::Connection, "close") } else { fields.lists(Field::Connection, "keep-alive") }
+}
+
+#[inline]
+fn length_in(value: &[u8]) -> Option<u64> {
+    let add = |sum: u64, digit: &u8| {
+        digit.is_ascii_digit().then(|| sum.saturating_mul(10).saturating_add((digit - b'0').into()))
+    };
+    value.iter().try_fold(0, add).filter(|_| !value.is_empty())
 }
 
 /// The framing that the headers state, if any. Anything that two readers could take differently is an error.
-pub fn framing(headers: &[Header], is_http_1_1: bool) -> Result<Option<Framing>, &'static str> {
+#[inline]
+pub fn framing(fields: &Fields, is_http_1_1: bool) -> Result<Option<Framing>, &'static str> {
+    match fields.only(Field::ContentLength).and_then(length_in) {
+        Some(length) if !fields.has(Field::TransferEncoding) => Ok(Some(Framing::Length(length))),
+        Some(_) | None => framing_by_lists(fields, is_http_1_1),
+    }
+}
+
+#[inline(never)]
+fn framing_by_lists(fields: &Fields, is_http_1_1: bool) -> Result<Option<Framing>, &'static str> {
     let mut length = None;
-    for value in list(headers, "content-length") {
-        if value.is_empty() || !value.iter().all(u8::is_ascii_digit) {
-            return Err("Content-Length is not a number");
-        }
-        let stated =
-            value.iter().fold(0_u64, |sum, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()));
+    for value in fields.list(Field::ContentLength) {
+        let stated = length_in(value).ok_or("Content-Length is not a number")?;
         if length.replace(stated).is_some_and(|earlier| earlier != stated) {
             return Err("Content-Length is given twice, with different values");
         }
     }
-    let mut codings = list(headers, "transfer-encoding");
+    let mut codings = fields.list(Field::TransferEncoding);
     match (codings.next(), length) {
         (None, _) => Ok(length.map(Framing::Length)),
         (Some(_), Some(_)) => Err("Transfer-Encoding and Content-Length are both given"),
@@ -140,22 +99,5 @@ pub fn framing(headers: &[Header], is_http_1_1: bool) -> Result<Option<Framing>,
             Ok(Some(Framing::Chunked))
         }
         (Some(_), None) => Err("the only supported Transfer-Encoding is chunked, on HTTP/1.1"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_differ_in_anything_but_the_case_of_letters() {
-        for name in ["host", "Mcp-Name", "@Az[`aZ{-é/0123456789"] {
-            for (at, byte) in (0..name.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
-                let mut other = name.as_bytes().to_vec();
-                other[at] = byte;
-                assert_eq!(is_same(&other, name), other.eq_ignore_ascii_case(name.as_bytes()), "{other:?}");
-            }
-            assert!(!is_same(&name.as_bytes()[1..], name));
-        }
     }
 }

@@ -2,6 +2,7 @@
 //! so any split of the input gives the same frames.
 
 pub mod body;
+pub mod fields;
 pub mod http_head;
 pub mod inflate;
 pub mod lines;

@@ -1,7 +1,7 @@
 //! Reads an event stream, by the parsing rules of the HTML standard.
 
 use super::take;
-use crate::base::buffer::Buffer;
+use crate::base::gathered::Gathered;
 use crate::base::inbox::Inbox;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 pub struct Event {
     pub name: String,
-    pub data: Buffer,
+    pub data: Gathered,
 }
 
 #[derive(Debug, PartialEq)]

@@ -1,7 +1,7 @@
 //! The server's side of WebSocket framing (RFC 6455), without extensions.
 
 use super::take;
-use crate::base::buffer::Buffer;
+use crate::base::gathered::Gathered;
 use crate::base::inbox::Inbox;
 use crate::base::outbox::Outbox;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -18,7 +18,7 @@ pub const PONG: u8 = 10;
 pub struct Closure(pub u16, pub &'static str);
 
 pub enum Packet {
-    Data { payload: Buffer, is_text: bool },
+    Data { payload: Gathered, is_text: bool },
     Control { opcode: u8, payload: Vec<u8> },
 }
 
@@ -56,14 +56,13 @@ impl Decoder {
             };
             let part = take(input, frame.remaining);
             let stored: &mut [u8] = if frame.opcode >= CLOSE {
+                let start = self.small.len();
                 self.small.extend_from_slice(part);
-                &mut self.small
+                &mut self.small[start..]
             } else {
-                inbox.push(part);
-                inbox
+                inbox.push(part)
             };
-            let start = stored.len() - part.len();
-            for word in stored[start..].chunks_mut(4) {
+            for word in stored.chunks_mut(4) {
                 word.iter_mut().zip(frame.mask).for_each(|(byte, mask)| *byte ^= mask);
             }
             frame.mask.rotate_left(part.len() % 4);

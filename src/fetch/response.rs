@@ -5,6 +5,7 @@ use crate::base::budget::Budget;
 use crate::base::inbox::Inbox;
 use crate::base::text::Frame;
 use crate::codec::body::{Body, Framing};
+use crate::codec::fields::{Field, Fields};
 use crate::codec::http_head::{self, is_media_type};
 use crate::codec::inflate::{Coding, Inflater};
 use crate::codec::sse::{Event, EventReader};
@@ -245,16 +246,16 @@ impl Response {
     }
 
     fn begin_body(&mut self, status: u16, headers: &[Header], is_http_1_1: bool) -> Result<(), String> {
+        let fields = &Fields::new(headers);
         // Chunks override a length (RFC 9112), but such a connection is not trusted with another request.
-        let is_framed_twice = http_head::lists(headers, "transfer-encoding", "chunked")
-            && http_head::text(headers, "content-length").is_some();
+        let is_framed_twice = fields.lists(Field::TransferEncoding, "chunked") && fields.has(Field::ContentLength);
         let framing = match status {
             204 | 304 => Framing::Length(0),
             _ if is_framed_twice => Framing::Chunked,
-            _ => http_head::framing(headers, is_http_1_1)?.unwrap_or(Framing::UntilClose),
+            _ => http_head::framing(fields, is_http_1_1)?.unwrap_or(Framing::UntilClose),
         };
         let can_be_reused =
-            http_head::keeps_alive(headers, is_http_1_1) && framing != Framing::UntilClose && !is_framed_twice;
+            http_head::keeps_alive(fields, is_http_1_1) && framing != Framing::UntilClose && !is_framed_twice;
         let head = self.head.insert(Head::new(status, headers, can_be_reused));
         self.has_events =
             head.is_event_stream || (self.has_events && status == 200 && !has_type(headers, "application/json"));

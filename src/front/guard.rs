@@ -4,6 +4,7 @@ use super::context::Context;
 use super::head::Head;
 use super::oauth;
 use super::responder::{Denial, Responder};
+use crate::codec::fields::Field;
 use crate::codec::http_head;
 use crate::config::access::{Access, Cors};
 use crate::config::identity::{Identity, digest};
@@ -26,8 +27,13 @@ fn is_loopback(authority: &str) -> bool {
 }
 
 /// Also tells the responder which origin to allow.
+#[inline]
 pub fn check_origin(access: &Access, head: &Head, responder: &mut Responder) -> Result<(), Fault> {
-    let Some(origin) = http_head::values(head.headers, "origin").next() else { return Ok(()) };
+    head.fields.first(Field::Origin).map_or(Ok(()), |origin| judge_origin(access, origin, responder))
+}
+
+#[inline(never)]
+fn judge_origin(access: &Access, origin: &[u8], responder: &mut Responder) -> Result<(), Fault> {
     let origin = str::from_utf8(origin).ok().filter(|origin| origin.len() <= 300).unwrap_or("null");
     let web = origin
         .split_once("://")
@@ -77,13 +83,21 @@ fn authenticate<'a>(
     Err(Fault::http(401, "Send a valid token, as Authorization: Bearer or X-API-Key (--authToken)").into())
 }
 
+#[inline]
 pub fn identify(context: &mut Context, head: &Head, responder: &mut Responder) -> Result<Caller, Denial> {
+    let access = &context.hub.config.access;
+    let tells_callers_apart = access.demands_token() || !access.header_to_env.is_empty();
+    if tells_callers_apart { find_caller(context, head, responder) } else { Ok(Caller::default()) }
+}
+
+#[inline(never)]
+fn find_caller(context: &mut Context, head: &Head, responder: &mut Responder) -> Result<Caller, Denial> {
     let demands_token = context.hub.config.access.demands_token();
     let (identity, token) = demands_token.then(|| authenticate(context, head, responder)).transpose()?.unzip();
     let access = &context.hub.config.access;
     let mut entries = Vec::new();
     for (header, variable) in &access.header_to_env {
-        let Some(value) = http_head::values(head.headers, header).next() else { continue };
+        let Some(value) = http_head::values(head.fields.all, header).next() else { continue };
         let is_token = |token: &str| value.split(|&byte| byte == b' ').any(|word| word == token.as_bytes());
         if access.knows_callers() && token.is_some_and(is_token) {
             return Err(Fault::http(400, format!("{header} goes to the server, so it must not hold your token")).into());
@@ -117,13 +131,20 @@ pub fn check_status_right(caller: &Caller) -> Result<(), Fault> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::codec::fields::Fields;
     use crate::config::model::Config;
 
     fn with_head<T>(name: &str, value: &str, step: impl FnOnce(&Head, &mut Responder) -> T) -> (T, Responder) {
         let (headers, mut responder) = ([httparse::Header { name, value: value.as_bytes() }], Responder::default());
         (
             step(
-                &Head { method: "POST", path: "/mcp", has_trailing_slash: false, query: "", headers: &headers },
+                &Head {
+                    method: "POST",
+                    path: "/mcp",
+                    has_trailing_slash: false,
+                    query: "",
+                    fields: &Fields::new(&headers),
+                },
                 &mut responder,
             ),
             responder,

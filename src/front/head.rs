@@ -1,7 +1,7 @@
 //! A request's line and headers, as slices of what was read.
 
+use crate::codec::fields::Fields;
 use crate::codec::http_head;
-use httparse::Header;
 
 pub struct Head<'a> {
     pub method: &'a str,
@@ -9,11 +9,11 @@ pub struct Head<'a> {
     pub path: &'a str,
     pub has_trailing_slash: bool,
     pub query: &'a str,
-    pub headers: &'a [Header<'a>],
+    pub fields: &'a Fields<'a>,
 }
 
 impl<'a> Head<'a> {
     pub fn text(&self, name: &str) -> Option<&'a str> {
-        http_head::text(self.headers, name)
+        http_head::text(self.fields.all, name)
     }
 }

@@ -1,7 +1,8 @@
 //! One HTTP/1.1 connection: a head, a body, a response, and then the next.
 
 use super::context::{Appetite, Context};
-use super::request::{Accepted, HeldHead, Refusal, Request};
+use super::mcp_headers::McpHeaders;
+use super::request::{Accepted, Draft, HeldHead, Refusal, Request};
 use super::responder::{Denial, Responder};
 use super::response::{Report, Response, Served};
 use super::router::Route;
@@ -30,6 +31,7 @@ enum Phase {
 
 struct Upload {
     request: Request,
+    headers: McpHeaders,
     body: Body,
 }
 
@@ -71,26 +73,33 @@ impl Http {
 
     #[cfg(feature = "oauth")]
     pub(super) fn handle_keys(&mut self, context: &mut Context) -> Option<Box<WebSocket>> {
-        let Phase::AwaitingKeys(head) = &self.phase else { return None };
-        let outcome = Request::parse(context, &head.bytes, &mut self.responder);
+        let Phase::AwaitingKeys(head) = &mut self.phase else { return None };
+        let head = std::mem::take(&mut head.bytes);
         self.phase = Phase::Closing;
-        self.handle_head(context, outcome, &mut &[][..])
+        self.handle_gathered_head(context, &head, &mut &[][..])
     }
 
     /// Returns the WebSocket that the connection has become, if it has.
     pub(super) fn handle_input(&mut self, context: &mut Context, input: &mut &[u8]) -> Option<Box<WebSocket>> {
+        let mut headers = McpHeaders::default();
         if matches!(self.phase, Phase::Idle)
-            && let Some(outcome) = Request::parse_if_whole(context, input, &mut self.responder)
+            && let Some(outcome) = Request::parse_if_whole(
+                context,
+                input,
+                &mut Draft { responder: &mut self.responder, headers: &mut headers },
+            )
         {
             self.phase = Phase::Closing;
-            return self.handle_head(context, outcome, input);
+            return self.handle_head(context, outcome, &mut headers, input);
         }
+        self.continue_request(context, input)
+    }
+
+    #[inline(never)]
+    fn continue_request(&mut self, context: &mut Context, input: &mut &[u8]) -> Option<Box<WebSocket>> {
         match std::mem::replace(&mut self.phase, Phase::Closing) {
             phase @ (Phase::Idle | Phase::Head) => match http_head::decode(context.inbox, input) {
-                Ok(Some(head)) => {
-                    let outcome = Request::parse(context, &head, &mut self.responder);
-                    return self.handle_head(context, outcome, input);
-                }
+                Ok(Some(head)) => return self.handle_gathered_head(context, &head, input),
                 Ok(None) if context.inbox.is_empty() => self.phase = phase,
                 // A TLS client would otherwise wait out the deadline for a head.
                 Ok(None) if !context.inbox[0].is_ascii_alphabetic() => {
@@ -109,7 +118,7 @@ impl Http {
                 ),
             },
             Phase::Body(mut upload) => match self.read_body(context, &upload.request.route, &mut upload.body, input) {
-                Ok(Some(body)) => self.serve(context, upload.request, body),
+                Ok(Some(body)) => self.serve(context, upload.request, &mut upload.headers, body),
                 Ok(None) => self.phase = Phase::Body(upload),
                 Err(fault) => self.refuse_and_close(context, &fault),
             },
@@ -121,10 +130,23 @@ impl Http {
         None
     }
 
+    fn handle_gathered_head(
+        &mut self,
+        context: &mut Context,
+        head: &[u8],
+        input: &mut &[u8],
+    ) -> Option<Box<WebSocket>> {
+        let mut headers = McpHeaders::default();
+        let outcome =
+            Request::parse(context, head, &mut Draft { responder: &mut self.responder, headers: &mut headers });
+        self.handle_head(context, outcome, &mut headers, input)
+    }
+
     fn handle_head(
         &mut self,
         context: &mut Context,
         outcome: Result<Accepted, Refusal>,
+        headers: &mut McpHeaders,
         input: &mut &[u8],
     ) -> Option<Box<WebSocket>> {
         self.deadline = Some(context.hub.now + limits::BODY_TIMEOUT);
@@ -150,12 +172,12 @@ impl Http {
             return opened.map_err(|fault| self.refuse_and_close(context, &fault)).ok();
         }
         match self.read_body(context, &request.route, &mut body, input) {
-            Ok(Some(content)) => self.serve(context, request, content),
+            Ok(Some(content)) => self.serve(context, request, headers, content),
             Ok(None) => {
                 if expects_continue {
                     context.outbox.push("HTTP/1.1 100 Continue\r\n\r\n");
                 }
-                self.phase = Phase::Body(Box::new(Upload { request, body }));
+                self.phase = Phase::Body(Box::new(Upload { request, headers: std::mem::take(headers), body }));
             }
             Err(fault) => self.refuse_and_close(context, &fault),
         }
@@ -194,12 +216,10 @@ impl Http {
         if body.is_done() { self.finish(context) } else { self.phase = Phase::Skipping(body) }
     }
 
-    fn serve(&mut self, context: &mut Context, request: Request, body: Frame) {
+    fn serve(&mut self, context: &mut Context, request: Request, headers: &mut McpHeaders, body: Frame) {
         let responder = &mut self.responder;
         let served = match request.route {
-            Route::Streamable(server, headers) => {
-                streamable::serve(context, responder, server, request.caller, headers, body)
-            }
+            Route::Streamable(server) => streamable::serve(context, responder, server, request.caller, headers, body),
             Route::SseStream(server, mount) => sse::open(context, server, request.caller, &mount),
             Route::SseMessage(server, query) => sse::post(context, responder, server, request.caller, &query, body),
             Route::Admin(page) => Ok(admin::serve(context, responder, &page)),

@@ -7,6 +7,7 @@ mod context;
 mod guard;
 mod head;
 pub mod http;
+mod mcp_headers;
 #[cfg_attr(not(feature = "oauth"), path = "no_oauth.rs")]
 mod oauth;
 mod request;

@@ -3,12 +3,14 @@
 use super::admin::Page;
 use super::context::Context;
 use super::head::Head;
+use super::mcp_headers::McpHeaders;
 use super::responder::{Denial, Responder};
 use super::response::Report;
 use super::router::{self, Route};
 use super::{guard, oauth};
 use crate::base::budget::Charge;
 use crate::codec::body::{Body, Framing};
+use crate::codec::fields::{Field, Fields};
 use crate::codec::http_head;
 use crate::hub::ports::Caller;
 use crate::limits;
@@ -27,6 +29,12 @@ pub struct Accepted {
     pub request: Request,
     pub body: Body,
     pub expects_continue: bool,
+}
+
+/// What reading a head fills in. These are large, and so are not moved from step to step.
+pub struct Draft<'a> {
+    pub responder: &'a mut Responder,
+    pub headers: &'a mut McpHeaders,
 }
 
 pub enum Refusal {
@@ -74,36 +82,40 @@ impl<'h, 'a> Parsed<'h, 'a> {
 }
 
 impl Request {
-    pub fn parse(context: &mut Context, bytes: &[u8], responder: &mut Responder) -> Result<Accepted, Refusal> {
+    pub fn parse(context: &mut Context, bytes: &[u8], draft: &mut Draft) -> Result<Accepted, Refusal> {
         let mut space = [const { MaybeUninit::uninit() }; _];
         let parsed = Parsed::new(bytes, &mut space)?.ok_or_else(|| malformed(400, "its head is incomplete"))?;
-        Self::accept(context, &parsed, responder)
+        Self::accept(context, &parsed, 0, draft)
     }
 
     /// Takes a head that has come whole, as most do, without a search for its end first.
     pub fn parse_if_whole(
         context: &mut Context,
         input: &mut &[u8],
-        responder: &mut Responder,
+        draft: &mut Draft,
     ) -> Option<Result<Accepted, Refusal>> {
         let mut space = [const { MaybeUninit::uninit() }; _];
         let parsed = Parsed::new(input, &mut space).ok()??;
         *input = &input[parsed.bytes.len()..];
-        Some(Self::accept(context, &parsed, responder))
+        Some(Self::accept(context, &parsed, input.len(), draft))
     }
 
-    fn accept(context: &mut Context, parsed: &Parsed, responder: &mut Responder) -> Result<Accepted, Refusal> {
+    /// `following` is how many bytes have come behind the head.
+    fn accept(
+        context: &mut Context,
+        parsed: &Parsed,
+        following: usize,
+        draft: &mut Draft,
+    ) -> Result<Accepted, Refusal> {
         let Parsed { request: parsed, bytes } = parsed;
-        let (method, target, headers) =
-            (parsed.method.unwrap_or_default(), parsed.path.unwrap_or_default(), &*parsed.headers);
-        let is_http_1_1 = parsed.version == Some(1);
-        *responder = Responder::new(is_http_1_1, http_head::keeps_alive(headers, is_http_1_1), method == "HEAD");
-        let framing = http_head::framing(headers, is_http_1_1)
+        let (method, target) = (parsed.method.unwrap_or_default(), parsed.path.unwrap_or_default());
+        let (fields, is_http_1_1) = (&Fields::new(parsed.headers), parsed.version == Some(1));
+        *draft.responder = Responder::new(is_http_1_1, http_head::keeps_alive(fields, is_http_1_1), method == "HEAD");
+        let framing = http_head::framing(fields, is_http_1_1)
             .map_err(|reason| malformed(400, reason))?
             .unwrap_or(Framing::Length(0));
-        let mut hosts = http_head::values(headers, "host");
-        let host = hosts.next();
-        if (is_http_1_1 && host.is_none()) || hosts.next().is_some() {
+        let host = fields.only(Field::Host);
+        if host.is_none() && (is_http_1_1 || fields.has(Field::Host)) {
             return Err(malformed(400, "it needs exactly one Host header"));
         }
         // A proxy may send the whole URL.
@@ -114,23 +126,23 @@ impl Request {
         });
         let (full_path, query) =
             target.bytes().position(|byte| byte == b'?').map_or((target, ""), |at| (&target[..at], &target[at + 1..]));
-        let path = full_path.strip_suffix('/').unwrap_or(full_path);
-        let head = Head { method, path, has_trailing_slash: !path.is_empty() && path != full_path, query, headers };
+        let path = if let [.., b'/'] = full_path.as_bytes() { &full_path[..full_path.len() - 1] } else { full_path };
+        let head =
+            Head { method, path, has_trailing_slash: !path.is_empty() && path.len() < full_path.len(), query, fields };
 
-        let (body, expects_continue) =
-            (Body::new(framing), is_http_1_1 && http_head::lists(headers, "expect", "100-continue"));
-        let request = Self::admit(context, &head, authority.map(str::as_bytes).or(host), responder).and_then(
-            |(route, caller)| {
+        let (body, expects_continue) = (Body::new(framing), is_http_1_1 && fields.lists(Field::Expect, "100-continue"));
+        let request =
+            Self::admit(context, &head, authority.map(str::as_bytes).or(host), draft).and_then(|(route, caller)| {
                 let limit = route.max_body(context.inbox.max_message());
                 if body.announced() > limit as u64 {
                     return Err(Fault::too_large(413, "The request", limit).into());
                 }
-                let charge = (!body.is_done())
+                let is_whole = matches!(framing, Framing::Length(length) if length <= following as u64);
+                let charge = (!is_whole)
                     .then(|| context.hub.budget.record(2 * bytes.len()).ok_or_else(Fault::out_of_memory))
                     .transpose()?;
                 Ok(Self { route, caller, _charge: charge })
-            },
-        );
+            });
         let fault = match request {
             Ok(request) => return Ok(Accepted { request, body, expects_continue }),
             Err(Denial::Fault(fault)) => fault,
@@ -150,9 +162,9 @@ impl Request {
         context: &mut Context,
         head: &Head,
         host: Option<&[u8]>,
-        responder: &mut Responder,
+        draft: &mut Draft,
     ) -> Result<(Route, Caller), Denial> {
-        let access = &context.hub.config.access;
+        let (access, responder) = (&context.hub.config.access, &mut *draft.responder);
         let origin = guard::check_origin(access, head, responder);
         if access.oauth.is_some()
             && let Some(visit) = oauth::visit(&context.hub.config, head, responder)
@@ -172,7 +184,7 @@ impl Request {
             (Route::Admin(Page::Report(Report::StatusPage)), Caller::default())
         } else {
             let caller = guard::identify(context, head, responder)?;
-            (router::route(context.hub, head)?, caller)
+            (router::route(context.hub, head, draft.headers)?, caller)
         };
         if let Route::Admin(Page::Report(report)) = route {
             guard::check_status_right(&caller)?;

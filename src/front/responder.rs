@@ -103,13 +103,15 @@ impl Responder {
         let (outbox, config) = (&mut *context.outbox, &context.hub.config);
         outbox.reserve(512);
         if status == 200 {
-            outbox.push("HTTP/1.1 200 OK\r\nDate: ");
+            outbox.push_array(b"HTTP/1.1 200 OK\r\nDate: ");
         } else {
             outbox.push_format(format_args!("{}Date: ", status_lines(status)));
         }
         outbox.push(context.date);
-        outbox.push("\r\n");
-        outbox.push(&config.http.response_headers);
+        outbox.push_array(b"\r\n");
+        if !config.http.response_headers.is_empty() {
+            outbox.push(&config.http.response_headers);
+        }
         match (stays_open, self.is_http_1_1) {
             _ if status == 101 => {}
             (false, _) => outbox.push("Connection: close\r\n"),
@@ -137,23 +139,23 @@ impl Responder {
             ));
         }
         if let Some(session) = &self.session {
-            outbox.push("Mcp-Session-Id: ");
-            outbox.push(&config.http.session_prefix);
+            outbox.push_array(b"Mcp-Session-Id: ");
+            if !config.http.session_prefix.is_empty() {
+                outbox.push(&config.http.session_prefix);
+            }
             match session {
-                SessionName::Stored(secret) => outbox.push(secret.to_ascii()),
+                SessionName::Stored(secret) => outbox.push_array(&secret.to_ascii()),
                 SessionName::Visitor(_) => outbox.push_format(format_args!("{session}")),
             }
-            outbox.push("\r\n");
+            outbox.push_array(b"\r\n");
         }
     }
 
-    /// Ends a head, for a body of this type and length.
-    pub fn announce(context: &mut Context, content_type: &str, length: usize) {
-        context.outbox.push("Content-Type: ");
-        context.outbox.push(content_type);
-        context.outbox.push("\r\nContent-Length: ");
+    /// For a body of this length.
+    pub fn end_head(context: &mut Context, length: usize) {
+        context.outbox.push_array(b"Content-Length: ");
         context.outbox.push_number(length);
-        context.outbox.push("\r\n\r\n");
+        context.outbox.push_array(b"\r\n\r\n");
     }
 
     pub fn empty(&self, context: &mut Context, status: u16) -> Answered {
@@ -168,7 +170,8 @@ impl Responder {
     }
 
     pub fn end_with_text(&self, context: &mut Context, content_type: &str, body: &str) -> Answered {
-        Self::announce(context, content_type, body.len());
+        context.outbox.push_format(format_args!("Content-Type: {content_type}\r\n"));
+        Self::end_head(context, body.len());
         context.outbox.push(if self.is_head { "" } else { body });
         Answered
     }
@@ -179,7 +182,8 @@ impl Responder {
     }
 
     fn end_with_json(&self, context: &mut Context, body: &Message) -> Answered {
-        Self::announce(context, "application/json", body.len());
+        context.outbox.push_array(b"Content-Type: application/json\r\n");
+        Self::end_head(context, body.len());
         if !self.is_head {
             context.outbox.push_message(body);
         }

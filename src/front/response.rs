@@ -8,9 +8,8 @@ use crate::base::outbox::{self, Outbox};
 use crate::hub::Exchange;
 use crate::hub::ports::{Delivery, Order, StreamId};
 use crate::limits;
-use crate::mcp::names::{EventId, EventText};
+use crate::mcp::names::EventId;
 
-const STREAM_HEADERS: &str = "Cache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n";
 const COMMENT: &str = ": keepalive\n\n";
 
 #[derive(PartialEq)]
@@ -55,57 +54,60 @@ pub struct Response {
     has_begun: bool,
 }
 
-/// The parts of an event around its data.
-struct Framed {
-    id: Option<EventText>,
+/// A message as an event.
+struct Framed<'a> {
+    delivery: &'a Delivery,
     data_len: usize,
-    needs_escapes: bool,
 }
 
-impl Framed {
-    fn new(delivery: &Delivery) -> Self {
-        let data_len = outbox::escaped_len(&delivery.message);
-        Self { id: delivery.event.map(EventId::to_text), data_len, needs_escapes: data_len != delivery.message.len() }
+impl<'a> Framed<'a> {
+    fn new(delivery: &'a Delivery) -> Self {
+        Self { delivery, data_len: outbox::escaped_len(&delivery.message) }
     }
 
     fn len(&self) -> usize {
-        let id_len = self.id.as_ref().map_or(0, |id| "id: \n".len() + id.as_bytes().len());
+        let id_len = self.delivery.event.map_or(0, |id| "id: \n".len() + id.text_len());
         "event: message\ndata: \n\n".len() + id_len + self.data_len
     }
 
-    fn push(&self, outbox: &mut Outbox, delivery: &Delivery) {
-        outbox.push("event: message");
-        if let Some(id) = &self.id {
-            outbox.push("\nid: ");
-            outbox.push(id.as_bytes());
+    fn push(&self, outbox: &mut Outbox) {
+        let Delivery { message, event, .. } = self.delivery;
+        match event {
+            Some(id) => {
+                outbox.push_array(b"event: message\nid: ");
+                id.push_to(outbox);
+                outbox.push_array(b"\ndata: ");
+            }
+            None => outbox.push_array(b"event: message\ndata: "),
         }
-        outbox.push("\ndata: ");
-        if self.needs_escapes {
-            outbox.push_escaped(&delivery.message)
+        if self.data_len == message.len() {
+            outbox.push_message(message)
         } else {
-            outbox.push_message(&delivery.message)
+            outbox.push_escaped(message)
         }
-        outbox.push("\n\n");
+        outbox.push_array(b"\n\n");
     }
 }
 
 /// An event with an id and no data, from which a client can resume.
-struct Priming(EventText);
+struct Priming(EventId);
 
 impl Priming {
-    fn new(id: EventId) -> Self {
-        Self(id.to_text())
-    }
-
     fn len(&self) -> usize {
-        "id: \ndata: \n\n".len() + self.0.as_bytes().len()
+        "id: \ndata: \n\n".len() + self.0.text_len()
     }
 
     fn push(&self, outbox: &mut Outbox) {
-        outbox.push("id: ");
-        outbox.push(self.0.as_bytes());
-        outbox.push("\ndata: \n\n");
+        outbox.push_array(b"id: ");
+        self.0.push_to(outbox);
+        outbox.push_array(b"\ndata: \n\n");
     }
+}
+
+#[inline]
+fn push_stream_headers(outbox: &mut Outbox) {
+    outbox.push_array(b"Cache-Control: no-cache, no-transform\r\nX-Accel-Buffering: no\r\n");
+    outbox.push_array(b"Content-Type: text/event-stream\r\n");
 }
 
 /// HTTP/1.0, which nginx speaks by default, has no chunks: there the stream ends with the connection.
@@ -156,11 +158,9 @@ impl Response {
         }
         responder.keeps_alive &= responder.is_http_1_1;
         responder.begin(context, 200);
-        let framing = if responder.is_http_1_1 { "Transfer-Encoding: chunked\r\n" } else { "" };
-        [STREAM_HEADERS, "Content-Type: text/event-stream\r\n", framing, "\r\n"]
-            .into_iter()
-            .for_each(|part| context.outbox.push(part));
-        if let Some(priming) = self.priming.map(Priming::new) {
+        push_stream_headers(context.outbox);
+        context.outbox.push(if responder.is_http_1_1 { "Transfer-Encoding: chunked\r\n\r\n" } else { "\r\n" });
+        if let Some(priming) = self.priming.map(Priming) {
             push_chunk(context.outbox, responder, priming.len(), |outbox| priming.push(outbox));
         }
     }
@@ -200,7 +200,7 @@ impl Response {
             Order::Send(delivery) => {
                 self.begin(context, responder);
                 let event = Framed::new(&delivery);
-                push_chunk(context.outbox, responder, event.len(), |outbox| event.push(outbox, &delivery));
+                push_chunk(context.outbox, responder, event.len(), |outbox| event.push(outbox));
                 *deadline = next_comment(context);
                 return delivery.is_last && self.end(context, responder);
             }
@@ -220,12 +220,12 @@ impl Response {
             responder.json(context, status, &delivery.message);
             return;
         }
-        let (event, priming) = (Framed::new(delivery), self.priming.map(Priming::new));
+        let (event, priming) = (Framed::new(delivery), self.priming.map(Priming));
         responder.begin(context, 200);
-        context.outbox.push(STREAM_HEADERS);
-        Responder::announce(context, "text/event-stream", priming.as_ref().map_or(0, Priming::len) + event.len());
+        push_stream_headers(context.outbox);
+        Responder::end_head(context, priming.as_ref().map_or(0, Priming::len) + event.len());
         priming.iter().for_each(|priming| priming.push(context.outbox));
-        event.push(context.outbox, delivery);
+        event.push(context.outbox);
     }
 
     fn end(&mut self, context: &mut Context, responder: &mut Responder) -> bool {

@@ -2,8 +2,10 @@
 
 use super::admin::Page;
 use super::head::Head;
+use super::mcp_headers::{McpHeaders, check_content};
 use super::response::Report;
-use super::{oauth, streamable, websocket};
+use super::{oauth, websocket};
+use crate::codec::fields::{Field, is_same};
 use crate::codec::http_head;
 use crate::config::model::{Config, Output};
 use crate::hub::Hub;
@@ -13,7 +15,7 @@ use compact_str::CompactString;
 use fluent_uri::pct_enc::{EStr, encoder};
 
 pub enum Route {
-    Streamable(ServerId, streamable::Headers),
+    Streamable(ServerId),
     /// With the part of the path that names the server.
     SseStream(ServerId, CompactString),
     /// With the session id from the query.
@@ -30,6 +32,7 @@ impl Route {
     }
 }
 
+#[inline]
 fn reads(head: &Head, path: Option<&String>) -> bool {
     matches!(head.method, "GET" | "HEAD") && path.is_some_and(|path| head.path.eq_ignore_ascii_case(path))
 }
@@ -50,7 +53,7 @@ pub fn public_route(config: &Config, head: &Head) -> Option<Route> {
 fn mounted<'a>(hub: &Hub, path: &'a str, endpoint: &str) -> Option<(ServerId, &'a str)> {
     let (mount, _) = path
         .split_at_checked(path.len().checked_sub(endpoint.len())?)
-        .filter(|(_, end)| end.eq_ignore_ascii_case(endpoint))?;
+        .filter(|(_, end)| is_same(end.as_bytes(), endpoint))?;
     if mount.is_empty() || !hub.config.is_from_file {
         return hub.find_server(None).filter(|_| mount.is_empty()).map(|server| (server, mount));
     }
@@ -58,18 +61,19 @@ fn mounted<'a>(hub: &Hub, path: &'a str, endpoint: &str) -> Option<(ServerId, &'
     Some((hub.find_server(Some(&name))?, mount))
 }
 
-pub fn route(hub: &Hub, head: &Head) -> Result<Route, Fault> {
+/// Fills in new `headers` for a request to the Streamable HTTP endpoint.
+pub fn route(hub: &Hub, head: &Head, headers: &mut McpHeaders) -> Result<Route, Fault> {
     let (http, output) = (&hub.config.http, hub.config.output);
     let find = |transport: Output, endpoint: &str| {
         output.serves(transport).then(|| mounted(hub, head.path, endpoint)).flatten()
     };
-    if output.serves(Output::WebSocket) && http_head::lists(head.headers, "upgrade", "websocket") {
+    if output.serves(Output::WebSocket) && head.fields.lists(Field::Upgrade, "websocket") {
         let found = find(Output::WebSocket, &http.message_path).filter(|_| !head.has_trailing_slash);
         let (server, _) = found.ok_or_else(|| Fault::http(400, "WebSocket is served at --messagePath only"))?;
         return Ok(Route::WebSocket(server, Box::new(websocket::Upgrade::new(head)?)));
     }
     if let Some((server, _)) = find(Output::Streamable, &http.streamable_path) {
-        return streamable::Headers::new(head).map(|headers| Route::Streamable(server, headers));
+        return headers.read(head).map(|()| Route::Streamable(server));
     }
     if let Some((server, mount)) = find(Output::Sse, &http.sse_path).filter(|_| head.method == "GET") {
         return Ok(Route::SseStream(server, mount.into()));
@@ -78,7 +82,7 @@ pub fn route(hub: &Hub, head: &Head) -> Result<Route, Fault> {
         let session =
             head.query.split('&').find_map(|pair| pair.strip_prefix("sessionId=")).filter(|id| !id.is_empty());
         let session = session.ok_or_else(|| Fault::http(400, "Missing sessionId parameter"))?;
-        streamable::check_content(head).map_err(|fault| Fault { status: 400, ..fault })?;
+        check_content(head).map_err(|fault| Fault { status: 400, ..fault })?;
         return Ok(Route::SseMessage(server, session.into()));
     }
     let reports = [(Report::Metrics, &http.metrics_path), (Report::Status, &http.status_path)];
@@ -90,7 +94,7 @@ pub fn route(hub: &Hub, head: &Head) -> Result<Route, Fault> {
 /// Whether a browser asks for the status. Its page holds no data, and asks for the token itself.
 pub fn wants_status_page(config: &Config, head: &Head) -> bool {
     reads(head, config.http.status_path.as_ref())
-        && http_head::list(head.headers, "accept").any(|range| http_head::is_media_type(range, "text/html"))
+        && head.fields.list(Field::Accept).any(|range| http_head::is_media_type(range, "text/html"))
 }
 
 fn not_found(config: &Config) -> Fault {

@@ -8,6 +8,7 @@ use crate::base::Time;
 use crate::base::budget::Pool;
 use crate::base::message::Message;
 use crate::base::text::Frame;
+use crate::codec::fields::Field;
 use crate::codec::http_head;
 use crate::codec::websocket::{self, Closure, Decoder, Packet};
 use crate::hub::Transport;
@@ -21,16 +22,16 @@ pub struct Upgrade(String);
 
 impl Upgrade {
     pub fn new(head: &Head) -> Result<Self, Fault> {
-        let has_body = http_head::framing(head.headers, true)
+        let has_body = http_head::framing(head.fields, true)
             .is_ok_and(|framing| framing.is_some_and(|it| it != crate::codec::body::Framing::Length(0)));
-        let is_upgrade = head.method == "GET" && http_head::lists(head.headers, "connection", "upgrade") && !has_body;
+        let is_upgrade = head.method == "GET" && head.fields.lists(Field::Connection, "upgrade") && !has_body;
         let accept = head.text("sec-websocket-key").and_then(websocket::accept_key).filter(|_| is_upgrade);
         let accept = accept.ok_or_else(|| Fault::http(400, "The WebSocket handshake is malformed"))?;
         if head.text("sec-websocket-version") != Some("13") {
             return Err(Fault::http(426, "Only WebSocket version 13 is supported"));
         }
         let offered =
-            http_head::list(head.headers, "sec-websocket-protocol").filter_map(|name| str::from_utf8(name).ok());
+            http_head::list(head.fields.all, "sec-websocket-protocol").filter_map(|name| str::from_utf8(name).ok());
         let chosen = offered
             .filter(|name| http_head::is_token(name) && name.len() <= LABEL_BYTES)
             .min_by_key(|&name| name != "mcp");
@@ -86,7 +87,7 @@ impl WebSocket {
     pub(super) fn handle_input(&mut self, context: &mut Context, input: &mut &[u8]) {
         match self.decoder.decode(context.inbox, input) {
             Ok(None) => {}
-            Ok(Some(Packet::Data { payload, is_text })) if is_text && str::from_utf8(&payload).is_err() => {
+            Ok(Some(Packet::Data { payload, is_text })) if is_text && simdutf8::basic::from_utf8(&payload).is_err() => {
                 self.close(context, Closure(1007, "the text is not UTF-8"));
             }
             Ok(Some(Packet::Data { payload, .. })) => {

@@ -7,10 +7,12 @@ use crate::base::message::Message;
 use crate::base::text::{Shared, Text};
 use crate::base::timers::Timers;
 use crate::mcp::names::Secret;
+use crate::rpc::envelope::Envelope;
 use crate::rpc::fault::Fault;
 use crate::rpc::splice::Splice;
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
+use std::hash::{BuildHasherDefault, Hasher};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Alarm {
@@ -81,6 +83,12 @@ impl Context {
         self.splice.finish(text, part, &self.budget, pool)
     }
 
+    /// The same for a whole message, which also gets `id` in place of its own.
+    #[inline]
+    pub fn edited_under(&mut self, id: &str, text: &Text, message: &Envelope, pool: Pool) -> Result<Message, Fault> {
+        self.splice.finish_with((message.id.unwrap_or_default(), id), text, message.text, &self.budget, pool)
+    }
+
     pub fn keep(&self, text: &Text, part: &str, pool: Pool) -> Shared {
         text.keep(part, &self.budget, pool)
     }
@@ -90,12 +98,26 @@ impl Context {
     }
 }
 
+/// Only the gateway's own random secrets are ever stored, so their first bytes are a hash that nobody can skew.
+#[derive(Default)]
+struct FirstBytes(u64);
+
+impl Hasher for FirstBytes {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.first_chunk().copied().map_or(self.0, u64::from_ne_bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 /// Finds a record by the unguessable name that a client holds for it.
-pub struct BySecret<T>(HashMap<Secret, T>);
+pub struct BySecret<T>(HashMap<Secret, T, BuildHasherDefault<FirstBytes>>);
 
 impl<T> Default for BySecret<T> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self(HashMap::default())
     }
 }
 

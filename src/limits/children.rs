@@ -1,5 +1,6 @@
 //! Bounds on child processes.
 
+use super::KIB;
 use std::time::Duration;
 
 pub const KILL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -12,6 +13,9 @@ pub const BRIEF_LIFE: Duration = Duration::from_millis(10);
 /// While children come and go, this many of their tethers are kept for the next ones.
 pub const SPARE_TETHERS: usize = 4;
 pub const TERM_DELAY: Duration = Duration::from_millis(500);
+pub const PIPE_BYTES: usize = 64 * KIB;
+/// A child's stdout holds this much while a message of half that size or more is on its way.
+pub const WIDE_PIPE_BYTES: usize = 256 * KIB;
 pub const OVERSIZED_LINE: Duration = Duration::from_secs(3);
 pub const CHILD_PROBE: Duration = Duration::from_secs(1);
 pub const STABLE_CHILD: Duration = Duration::from_secs(10);

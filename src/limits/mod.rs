@@ -139,6 +139,8 @@ pub const MEASUREMENT_AGE: Duration = Duration::from_millis(250);
 pub const CHILD_YOUTH: Duration = Duration::from_secs(5);
 /// How long a child that is starting may keep others waiting to see what comes of it.
 pub const SLOW_START: Duration = Duration::from_secs(15);
+/// The longest that the memory of a large reply is kept for the next one.
+pub const SPARE_MEMORY_AGE: Duration = Duration::from_secs(1);
 pub const REPLAY_AGE: Duration = Duration::from_secs(30);
 pub const EVICT_UNATTACHED: Duration = Duration::from_secs(5);
 pub const EVICT_STREAMING: Duration = Duration::from_secs(5 * 60);

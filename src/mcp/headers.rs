@@ -2,6 +2,7 @@
 
 use super::code;
 use super::incoming::{Incoming, Method};
+use super::version::{MODERN, Version};
 use crate::rpc::fault::Fault;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use compact_str::CompactString;
@@ -12,9 +13,46 @@ pub const PARAM_PREFIX: &str = "mcp-param-";
 /// `Mcp-Param-*` headers, named without the prefix.
 pub type ParamHeaders = Vec<(CompactString, CompactString)>;
 
+/// The revision that `MCP-Protocol-Version` names.
+#[derive(Debug, PartialEq)]
+pub enum Stated {
+    Legacy(Version),
+    Modern,
+    Other(String),
+}
+
+impl Stated {
+    /// A repeated header counts as the list of its values, which then matches nothing.
+    #[inline]
+    pub fn add(stated: &mut Option<Self>, value: &[u8]) {
+        match (&stated, Version::from_ascii(value)) {
+            (None, Some(version)) => *stated = Some(Self::Legacy(version)),
+            (None, None) if value == MODERN.as_bytes() => *stated = Some(Self::Modern),
+            _ => Self::add_unusual(stated, str::from_utf8(value).unwrap_or("\u{fffd}")),
+        }
+    }
+
+    #[cold]
+    fn add_unusual(stated: &mut Option<Self>, value: &str) {
+        match stated {
+            Some(earlier) if earlier.as_str() == value => {}
+            Some(earlier) => *earlier = Self::Other(format!("{}, {value}", earlier.as_str())),
+            None => *stated = Some(Self::Other(value.into())),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Legacy(version) => version.as_str(),
+            Self::Modern => MODERN,
+            Self::Other(text) => text,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Mirrored {
-    pub version: Option<CompactString>,
+    pub version: Option<Stated>,
     pub method: Option<CompactString>,
     pub name: Option<CompactString>,
     pub params: ParamHeaders,
@@ -53,7 +91,7 @@ pub fn decode(value: &str) -> Option<Cow<'_, str>> {
 impl Mirrored {
     /// Checks all but the parameters, which need the tool's schema.
     pub fn check(&self, request: &Incoming) -> Result<(), Fault> {
-        if self.version.as_deref() != Some(&*request.stated_version()?) {
+        if self.version.as_ref().map(Stated::as_str) != Some(&*request.stated_version()?) {
             return Err(mismatch("MCP-Protocol-Version"));
         }
         request.check_modern_version()?;

@@ -8,6 +8,7 @@ use crate::limits::{ID_BYTES, LABEL_BYTES};
 use crate::rpc::envelope::Envelope;
 use crate::rpc::fault::Fault;
 use crate::rpc::json::{self, Quoted};
+use crate::syntax::Outline;
 use std::borrow::Cow;
 
 /// The methods that the gateway does more with than pass on.
@@ -87,13 +88,20 @@ pub struct Incoming<'a> {
 
 impl<'a> Incoming<'a> {
     pub fn scan(text: &'a str) -> Result<Self, Fault> {
-        Self::new(Envelope::scan(text)?)
+        Self::read(text, &Outline::UNKNOWN)
     }
 
-    pub fn new(envelope: Envelope<'a>) -> Result<Self, Fault> {
-        let names = ["name", "uri", "arguments", "task", "requestState", "inputResponses", "_meta"];
-        let [name, uri, arguments, task, request_state, input_responses, meta] =
-            json::pick(envelope.params.unwrap_or_default(), &names).map_err(Fault::duplicate)?;
+    /// Like `scan`, with the outline that validating this text gave.
+    pub fn read(text: &'a str, outline: &Outline) -> Result<Self, Fault> {
+        let envelope = Envelope::read(text, outline)?;
+        let params = envelope.params.unwrap_or_default();
+        let [name, uri, arguments, task, request_state, input_responses, meta] = json::pick_outlined!(
+            params,
+            text,
+            outline.inner(text, params),
+            ["name", "uri", "arguments", "task", "requestState", "inputResponses", "_meta"]
+        )
+        .map_err(Fault::duplicate)?;
         let names = ["progressToken", meta::VERSION, meta::CAPABILITIES, meta::LOG_LEVEL];
         let [progress_token, version, capabilities, log_level] =
             meta.map_or(Ok([None; 4]), |meta| json::pick(meta, &names)).map_err(Fault::duplicate)?;

@@ -3,37 +3,42 @@
 use super::abilities::Abilities;
 use super::extras::Extras;
 use super::version::Version;
+use crate::base::outbox::Outbox;
 use std::fmt;
 
 /// 128 random bits, written like a UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Secret(pub [u8; 16]);
 
-/// Where each byte's two digits stand.
-const PLACES: [usize; 16] = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34];
-const DIGITS: &[u8; 16] = b"0123456789abcdef";
+const ONES: u64 = u64::MAX / 255;
 
-/// Each byte's two digits.
-static PAIRS: [[u8; 2]; 256] = {
-    let (mut pairs, mut byte) = ([[0; 2]; 256], 0);
-    while byte < 256 {
-        pairs[byte] = [DIGITS[byte >> 4], DIGITS[byte & 15]];
-        byte += 1;
-    }
-    pairs
-};
+/// Eight hex digits, all made at once.
+#[inline(always)]
+fn digits_of(bytes: [u8; 4]) -> [u8; 8] {
+    let word = u64::from(u32::from_le_bytes(bytes));
+    let word = (word | word << 16) & 0x0000_FFFF_0000_FFFF;
+    let word = (word | word << 8) & 0x00FF_00FF_00FF_00FF;
+    letters_of((word >> 4 | word << 8) & (ONES * 0x0F)).to_le_bytes()
+}
 
-const NOT_A_DIGIT: u8 = u8::MAX;
+/// Each byte's value, which is below 16, as a digit.
+#[inline(always)]
+fn letters_of(values: u64) -> u64 {
+    values + ONES * u64::from(b'0') + ((values + ONES * 6) >> 4 & ONES) * u64::from(b'a' - b'0' - 10)
+}
 
-/// Each digit's value.
-static VALUES: [u8; 256] = {
-    let (mut values, mut value) = ([NOT_A_DIGIT; 256], 0);
-    while value < 16 {
-        values[DIGITS[value] as usize] = value as u8;
-        value += 1;
-    }
-    values
-};
+/// The reverse. Digits are right if they are the ones that their values would be written with.
+#[inline(always)]
+fn bytes_of(digits: [u8; 8]) -> Option<[u8; 4]> {
+    let digits = u64::from_le_bytes(digits);
+    let values = ((digits & (ONES * 0x0F)) + (digits >> 6 & ONES) * 9) & (ONES * 0x0F);
+    let word = (values << 4 | values >> 8) & 0x00FF_00FF_00FF_00FF;
+    let word = (word | word >> 8) & 0x0000_FFFF_0000_FFFF;
+    (letters_of(values) == digits).then_some(((word | word >> 16) as u32).to_le_bytes())
+}
+
+/// Where the groups of four digits stand.
+const PLACES: [usize; 8] = [0, 4, 9, 14, 19, 24, 28, 32];
 
 impl Secret {
     pub fn parse(text: &str) -> Option<Self> {
@@ -41,19 +46,22 @@ impl Secret {
     }
 
     pub fn from_ascii(text: &[u8]) -> Option<Self> {
-        let text: &[u8; 36] = text.try_into().ok()?;
-        let (mut secret, mut seen) = (Self([0; 16]), 0);
-        for (byte, at) in secret.0.iter_mut().zip(&PLACES) {
-            let (high, low) = (VALUES[usize::from(text[*at])], VALUES[usize::from(text[at + 1])]);
-            (*byte, seen) = (high << 4 | low, seen | high | low);
+        let (text, mut secret): (&[u8; 36], _) = (text.try_into().ok()?, Self([0; 16]));
+        for (bytes, [first, second]) in secret.0.as_chunks_mut().0.iter_mut().zip(PLACES.as_chunks().0) {
+            let mut digits = [0; 8];
+            digits[..4].copy_from_slice(&text[*first..][..4]);
+            digits[4..].copy_from_slice(&text[*second..][..4]);
+            *bytes = bytes_of(digits)?;
         }
-        (seen != NOT_A_DIGIT && [text[8], text[13], text[18], text[23]] == [b'-'; 4]).then_some(secret)
+        ([text[8], text[13], text[18], text[23]] == [b'-'; 4]).then_some(secret)
     }
 
     pub fn to_ascii(self) -> [u8; 36] {
         let mut text = [b'-'; 36];
-        for (&at, &byte) in PLACES.iter().zip(&self.0) {
-            text[at..at + 2].copy_from_slice(&PAIRS[usize::from(byte)]);
+        for (&bytes, [first, second]) in self.0.as_chunks().0.iter().zip(PLACES.as_chunks().0) {
+            let digits = digits_of(bytes);
+            text[*first..][..4].copy_from_slice(&digits[..4]);
+            text[*second..][..4].copy_from_slice(&digits[4..]);
         }
         text
     }
@@ -124,47 +132,26 @@ impl EventId {
         Some(Self { stream: stream.parse().ok()?, sequence: sequence.parse().ok()?, is_last })
     }
 
-    pub fn to_text(self) -> EventText {
-        let mut text = EventText { bytes: [0; _], start: 0 };
-        text.start = text.bytes.len();
+    pub fn push_to(self, outbox: &mut Outbox) {
+        outbox.push(itoa::Buffer::new().format(self.stream));
+        outbox.push_array(b"-");
+        outbox.push(itoa::Buffer::new().format(self.sequence));
         if self.is_last {
-            b"-end".iter().rev().for_each(|&byte| text.prepend(byte));
+            outbox.push_array(b"-end");
         }
-        text.prepend_number(self.sequence);
-        text.prepend(b'-');
-        text.prepend_number(self.stream);
-        text
-    }
-}
-
-/// An event id as it is sent, built from its end.
-pub struct EventText {
-    bytes: [u8; 2 * 20 + "--end".len()],
-    start: usize,
-}
-
-impl EventText {
-    fn prepend(&mut self, byte: u8) {
-        self.start -= 1;
-        self.bytes[self.start] = byte;
     }
 
-    fn prepend_number(&mut self, mut number: u64) {
-        while number >= 10 {
-            self.prepend(b'0' + (number % 10) as u8);
-            number /= 10;
-        }
-        self.prepend(b'0' + number as u8);
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes[self.start..]
+    /// How many bytes `push_to` writes.
+    pub fn text_len(self) -> usize {
+        let digits = |number: u64| number.checked_ilog10().unwrap_or(0) as usize + 1;
+        digits(self.stream) + "-".len() + digits(self.sequence) + if self.is_last { "-end".len() } else { 0 }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::budget::{Budget, Pool};
 
     #[test]
     fn a_secret_has_one_spelling() {
@@ -181,7 +168,13 @@ mod tests {
     fn an_event_id_is_read_as_it_was_written() {
         for (stream, sequence, is_last) in [(0, 10, false), (u64::MAX, u64::MAX, true)] {
             let id = EventId { stream, sequence, is_last };
-            assert_eq!(EventId::parse(str::from_utf8(id.to_text().as_bytes()).unwrap()), Some(id));
+            let mut outbox = Outbox::new(&Budget::new(8 << 20, 1 << 20), Pool::Reply);
+            id.push_to(&mut outbox);
+            assert_eq!(outbox.len(), id.text_len());
+            assert_eq!(
+                outbox.write_with(|slices| Err(EventId::parse(str::from_utf8(&slices[0]).unwrap()))),
+                Err(Some(id))
+            );
         }
     }
 }

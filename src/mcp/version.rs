@@ -21,7 +21,13 @@ impl Version {
     pub const NEWEST: Self = Self(LEGACY.len() as u8 - 1);
 
     pub fn parse(text: &str) -> Option<Self> {
-        LEGACY.iter().position(|&known| known == text).map(|index| Self(index as u8))
+        Self::from_ascii(text.as_bytes())
+    }
+
+    #[inline]
+    pub fn from_ascii(text: &[u8]) -> Option<Self> {
+        let date: &[u8; 10] = text.try_into().ok()?;
+        LEGACY.iter().rposition(|known| known.as_bytes().first_chunk() == Some(date)).map(|index| Self(index as u8))
     }
 
     pub fn from_index(index: u8) -> Option<Self> {

@@ -21,6 +21,8 @@ use std::rc::Rc;
 enum Start {
     Pending,
     Done,
+    /// It has outlived `BRIEF_LIFE`.
+    Lasting,
     Failed(io::Error),
 }
 
@@ -34,6 +36,7 @@ pub(super) struct Child {
     pub tree: Tree,
     pub duplex: Duplex,
     stdout: Stdout,
+    has_wide_pipe: bool,
     stderr: Stderr,
     stderr_pipe: Option<Handle>,
     pub has_stderr_input: bool,
@@ -42,7 +45,7 @@ pub(super) struct Child {
     flow: Flow,
     /// It has closed a pipe. If that is not because it is exiting, it is of no use from then on.
     useless_at: Option<Time>,
-    /// When it will have lived long enough to need a pidfd and a raised OOM score.
+    /// When `prepare_for_long_life` has its next step.
     lasting_at: Option<Time>,
     timer: Timer,
 }
@@ -90,6 +93,7 @@ impl<O: Os> Reactor<O> {
                     tree: Tree::new(sampled),
                     duplex: Duplex::new(&self.budget, Pool::Reply, Some(spawned.stdout), Some(spawned.stdin)),
                     stdout: Stdout::default(),
+                    has_wide_pipe: false,
                     stderr: Stderr::new(&self.budget),
                     stderr_pipe: Some(spawned.stderr),
                     has_stderr_input: false,
@@ -147,7 +151,10 @@ impl<O: Os> Reactor<O> {
             Start::Done => {
                 child.pidfd = self.os.watch_exit(child.pid);
                 self.os.raise_oom_score(child.pid);
+                // A fork that was under way has the old score, and was not listed yet.
+                (child.start, child.lasting_at) = (Start::Lasting, Some(self.hub.now + limits::RECHECK));
             }
+            Start::Lasting => self.os.raise_oom_score(child.pid),
         }
     }
 
@@ -156,11 +163,13 @@ impl<O: Os> Reactor<O> {
         match command {
             Command::Send(message, _) if child.duplex.output.is_some() => {
                 child.duplex.outbox.push_message(&message);
-                child.duplex.outbox.push("\n");
+                child.duplex.outbox.push_array(b"\n");
                 self.mark_dirty(Peer::Child(id));
             }
             // Until its exec, it would show the gateway's memory.
-            Command::Measure if !matches!(child.start, Start::Done) => self.hub.handle_measured(child.link, 0),
+            Command::Measure if matches!(child.start, Start::Pending | Start::Failed(_)) => {
+                self.hub.handle_measured(child.link, 0)
+            }
             Command::Measure => self.hub.handle_measured(child.link, self.os.tree_resident_bytes(child.pid)),
             Command::Stop => {
                 // A cancellation may be waiting to go out.
@@ -224,7 +233,21 @@ impl<O: Os> Reactor<O> {
         if has_more_stderr || has_more_stdout {
             self.mark_ready(Peer::Child(id));
         }
+        self.fit_pipe(id);
         self.arm_child(id);
+    }
+
+    /// Through an ordinary pipe, a child and the gateway mostly wait for each other. A wide one is given back,
+    /// because all of a user's pipes share an allowance.
+    fn fit_pipe(&mut self, id: ChildId) {
+        let Some(child) = self.children.get_mut(id) else { return };
+        let needs_wide_pipe = child.duplex.inbox.len() >= limits::WIDE_PIPE_BYTES / 2;
+        let bytes = if needs_wide_pipe { limits::WIDE_PIPE_BYTES } else { limits::PIPE_BYTES };
+        if needs_wide_pipe != child.has_wide_pipe
+            && child.duplex.input.is_some_and(|pipe| self.os.resize_pipe(pipe, bytes))
+        {
+            child.has_wide_pipe = needs_wide_pipe;
+        }
     }
 
     /// Always drained, so that a server which logs never blocks. Returns how much was read.
@@ -328,7 +351,7 @@ impl<O: Os> Reactor<O> {
         self.listener.is_paused = false;
         match &child.start {
             Start::Failed(error) => self.fail_start(child.link, &child.server, error, child.stage == Stage::Running),
-            Start::Pending | Start::Done => self.hub.handle_down(child.link, &ending),
+            Start::Pending | Start::Done | Start::Lasting => self.hub.handle_down(child.link, &ending),
         }
         self.arm_watchdog();
         self.obey();

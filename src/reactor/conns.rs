@@ -226,7 +226,8 @@ impl<O: Os> Reactor<O> {
                 return;
             };
             if !conn.has_appetite(&self.budget) {
-                return conn.pipelined.insert(Box::new(Inbox::new(&self.budget, Pool::Request))).push(input);
+                conn.pipelined.insert(Box::new(Inbox::new(&self.budget, Pool::Request))).push(input);
+                return;
             }
             conn.idle_since = self.hub.now;
             self.with_front(id, |front, context| front.handle_input(context, &mut input));

@@ -290,6 +290,10 @@ impl Os for Linux {
         if let Ok(Endpoint::Pipe(pipe)) = self.endpoint(pipe) { spawn::unread_bytes(pipe) } else { 0 }
     }
 
+    fn resize_pipe(&mut self, pipe: Handle, bytes: usize) -> bool {
+        matches!(self.endpoint(pipe), Ok(Endpoint::Pipe(pipe)) if spawn::resize_pipe(pipe, bytes).is_ok())
+    }
+
     fn close(&mut self, handle: Handle) {
         // A child that is between clone and exec still holds a duplicate, which would keep the events coming.
         if let Some(endpoint) = self.endpoints.try_remove(handle.0 as usize)

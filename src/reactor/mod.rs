@@ -67,6 +67,7 @@ enum Alarm {
     Sweep,
     Accept,
     Pressure,
+    SpareMemory,
     Watchdog,
     Shutdown,
 }
@@ -289,6 +290,7 @@ impl<O: Os> Reactor<O> {
                 Alarm::Sweep => self.sweep(false),
                 Alarm::Accept => self.listener.is_paused = false,
                 Alarm::Pressure => self.relieve_pressure(),
+                Alarm::SpareMemory => drop(self.budget.take_spare()),
                 Alarm::Watchdog => self.watch(),
                 Alarm::Shutdown => {}
             }
@@ -323,6 +325,7 @@ impl<O: Os> Reactor<O> {
             }
             self.obey();
         }
+        self.limit_spare_memory();
         self.wake_starved();
     }
 

@@ -16,6 +16,7 @@ pub(super) struct Pressure {
     /// Peers that have input and no memory for it, in the order in which they came to wait.
     pub starved: VecDeque<Peer>,
     timer: Timer,
+    spare_timer: Timer,
 }
 
 /// Memory that a peer holds. An unfinished message can be refused; anything else goes with the connection.
@@ -72,6 +73,21 @@ impl<O: Os> Reactor<O> {
         if self.pressure.starved.is_empty() {
             self.pressure.starved.shrink_to(64);
             self.timers.clear(&mut self.pressure.timer);
+        }
+    }
+
+    pub(super) fn limit_spare_memory(&mut self) {
+        if !self.budget.has_spare() {
+            return self.timers.clear(&mut self.pressure.spare_timer);
+        }
+        if self.pressure.starved.is_empty() && !self.budget.is_tight(Pool::Reply) {
+            self.timers.advance(
+                &mut self.pressure.spare_timer,
+                Alarm::SpareMemory,
+                self.hub.now + limits::SPARE_MEMORY_AGE,
+            );
+        } else {
+            drop(self.budget.take_spare());
         }
     }
 

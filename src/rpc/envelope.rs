@@ -2,8 +2,8 @@
 
 use super::fault::Fault;
 use super::json;
-use super::syntax::Outline;
 use crate::limits::{BATCH_MEMBERS, ID_BYTES};
+use crate::syntax::Outline;
 use std::borrow::Cow;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,9 +54,9 @@ impl<'a> Envelope<'a> {
 
     /// Like `scan`, with the outline that validating this text gave.
     pub fn read(text: &'a str, outline: &Outline) -> Result<Self, Fault> {
-        let names = &["jsonrpc", "id", "method", "params", "result", "error"];
         let [version, id, method, params, result, error] =
-            json::pick_outlined(text, outline, names).map_err(Fault::duplicate)?;
+            json::pick_outlined!(text, text, outline.outer(), ["jsonrpc", "id", "method", "params", "result", "error"])
+                .map_err(Fault::duplicate)?;
         if version != Some(r#""2.0""#) && version.and_then(json::string).is_none_or(|version| version != "2.0") {
             return Err(Fault::invalid_request(r#"a message must be an object with "jsonrpc":"2.0""#));
         }
@@ -89,15 +89,19 @@ impl<'a> Envelope<'a> {
 
     /// The message without an `id` or `params` of null, for which a strict reader would drop it without a word.
     /// `None` if it needs no such repair.
+    #[inline]
     pub fn without_nulls(&self) -> Option<String> {
-        if !self.has_null_member || self.text.len() > ID_BYTES {
-            return None;
-        }
-        let kept = json::members(self.text).filter(|member| member.value != "null");
-        let kept: Vec<String> = kept.map(|member| format!("{}:{}", member.key, member.value)).collect();
-        Some(format!("{{{}}}", kept.join(",")))
+        (self.has_null_member && self.text.len() <= ID_BYTES).then(|| self.other_members())
     }
 
+    #[cold]
+    fn other_members(&self) -> String {
+        let kept = json::members(self.text).filter(|member| member.value != "null");
+        let kept: Vec<String> = kept.map(|member| format!("{}:{}", member.key, member.value)).collect();
+        format!("{{{}}}", kept.join(","))
+    }
+
+    #[inline]
     pub fn error_code(&self) -> Option<i32> {
         json::get(self.error?, "code")?.parse().ok()
     }

@@ -1,16 +1,18 @@
 //! Finds slices in JSON text. `syntax` decides what is valid; the walk here only has to find where values
 //! end, and gives up quietly on text that is not.
 
-use super::syntax::{self, Flaw, Outline};
 use crate::base::budget::{Budget, Pool};
+use crate::base::gathered::Gathered;
 use crate::base::text::{Frame, Shared, Text};
 use crate::limits::{ID_BYTES, JSON_DEPTH};
+use crate::syntax::{self, Flaw, Pass, Place};
 use serde::de::IgnoredAny;
 use std::borrow::Cow;
 use std::fmt;
 
 /// How much of each end of an invalid message is kept, for the log and to tell which call it belongs to.
 const EXCERPT_BYTES: usize = 1024;
+const NOT_UTF8: &str = "the text is not UTF-8";
 
 pub struct Invalid {
     pub reason: String,
@@ -19,12 +21,18 @@ pub struct Invalid {
 }
 
 impl Invalid {
-    fn new(reason: impl ToString, bytes: &[u8]) -> Self {
+    #[cold]
+    fn new(reason: &str, bytes: &[u8]) -> Box<Self> {
         let count = bytes.len().min(EXCERPT_BYTES);
-        Self { reason: reason.to_string(), start: bytes[..count].to_vec(), end: bytes[bytes.len() - count..].to_vec() }
+        Box::new(Self {
+            reason: reason.into(),
+            start: bytes[..count].to_vec(),
+            end: bytes[bytes.len() - count..].to_vec(),
+        })
     }
 
-    fn of_flaw(flaw: Flaw, text: &str) -> Self {
+    #[cold]
+    fn of_flaw(flaw: Flaw, text: &str) -> Box<Self> {
         let reason = match flaw {
             Flaw::TooDeep => format!("the JSON is nested more than {JSON_DEPTH} deep"),
             // serde_json stops at the same place, and can say what is wrong there.
@@ -32,47 +40,62 @@ impl Invalid {
                 serde_json::from_str::<IgnoredAny>(text).err().map(|it| it.to_string()).unwrap_or_default()
             }
         };
-        Self::new(reason, text.as_bytes())
+        Self::new(&reason, text.as_bytes())
     }
 }
 
 /// Checks that a frame is one JSON value, and puts it on one line, as stdio and event streams need.
-pub fn validate<'a>(frame: Frame<'a>, budget: &Budget, pool: Pool) -> Result<Text<'a>, Invalid> {
-    validate_outlining(frame, budget, pool, &mut Outline::default())
+pub fn validate<'a>(frame: Frame<'a>, budget: &Budget, pool: Pool) -> Result<Text<'a>, Box<Invalid>> {
+    validate_in(&mut Pass::default(), frame, budget, pool)
 }
 
-/// Also fills in a new `outline`, which spares `pick_outlined` a walk over the text.
-pub fn validate_outlining<'a>(
+/// The same in a new `pass`, whose outline then spares a walk over the text.
+#[inline]
+pub fn validate_in<'a>(
+    pass: &mut Pass,
     frame: Frame<'a>,
     budget: &Budget,
     pool: Pool,
-    outline: &mut Outline,
-) -> Result<Text<'a>, Invalid> {
-    const NOT_UTF8: &str = "the text is not UTF-8";
-    let mut check = |value: &str| {
-        syntax::check(value, outline).map(|()| outline.has_line_break).map_err(|flaw| Invalid::of_flaw(flaw, value))
-    };
-    let (mut shared, has_line_break) = match frame {
+) -> Result<Text<'a>, Box<Invalid>> {
+    match frame {
         Frame::Borrowed(bytes) => {
-            let value = trim(str::from_utf8(bytes).map_err(|_| Invalid::new(NOT_UTF8, bytes))?);
-            if !check(value)? {
-                return Ok(Text::Borrowed(value));
-            }
-            (Shared::copy(value, budget, pool), true)
+            let value = trim(simdutf8::basic::from_utf8(bytes).map_err(|_| Invalid::new(NOT_UTF8, bytes))?);
+            pass.finish(value).map_err(|flaw| Invalid::of_flaw(flaw, value))?;
+            Ok(if pass.outline.has_line_break {
+                on_one_line(Shared::copy(value, budget, pool))
+            } else {
+                Text::Borrowed(value)
+            })
         }
-        Frame::Owned(buffer) => {
-            let whole = Shared::from_buffer(buffer).map_err(|bytes| Invalid::new(NOT_UTF8, &bytes))?;
-            let value = trim(&whole);
-            (whole.slice(value), check(value)?)
-        }
-    };
-    if has_line_break {
-        shared.blank_line_breaks();
+        Frame::Owned(gathered) => validate_gathered(pass, gathered),
     }
-    Ok(Text::Shared(shared))
 }
 
+#[inline(never)]
+fn validate_gathered(pass: &mut Pass, gathered: Gathered) -> Result<Text<'static>, Box<Invalid>> {
+    let (buffer, preview) = gathered.into_parts();
+    let may_have_separator = preview.as_ref().is_none_or(|preview| preview.finds_separator(&buffer));
+    if let Some(preview) = preview {
+        *pass = preview.pass;
+    }
+    let value = Shared::from_buffer(buffer, may_have_separator)
+        .map(|whole| whole.slice(trim(&whole)))
+        .map_err(|bytes| Invalid::new(NOT_UTF8, &bytes))?;
+    pass.finish(&value).map_err(|flaw| Invalid::of_flaw(flaw, &value))?;
+    Ok(if pass.outline.has_line_break { on_one_line(value) } else { Text::Shared(value) })
+}
+
+#[cold]
+fn on_one_line(mut text: Shared) -> Text<'static> {
+    text.blank_line_breaks();
+    Text::Shared(text)
+}
+
+#[inline]
 fn trim(mut text: &str) -> &str {
+    if let [b'{', .., b'}'] = text.as_bytes() {
+        return text;
+    }
     while let Some(rest) = text.strip_prefix("\u{feff}") {
         text = rest;
     }
@@ -84,7 +107,7 @@ fn trim(mut text: &str) -> &str {
 fn string_end(bytes: &[u8], start: usize) -> Option<usize> {
     let mut at = start + 1;
     loop {
-        at = syntax::next_special(bytes, at, syntax::unescaped_run)?;
+        at = syntax::next_special(bytes, at)?;
         match bytes[at] {
             b'"' => return Some(at + 1),
             b'\\' => at += 2,
@@ -152,22 +175,16 @@ impl Member<'_> {
     }
 
     /// Which of `names` the key is. Hardly any has an escape, which has to be decoded first.
-    #[inline(always)]
     pub fn position_in(&self, names: &[&str]) -> Option<usize> {
         let [_, raw @ .., _] = self.key.as_bytes() else { return None };
         if has_escape(raw) {
-            return self.position_once_decoded(names);
+            let key = string(self.key)?;
+            return names.iter().position(|&name| name == key);
         }
         // The first letter spares most calls to compare the rest.
         names.iter().position(|name| {
             name.len() == raw.len() && name.as_bytes().first() == raw.first() && name.as_bytes() == raw
         })
-    }
-
-    #[cold]
-    fn position_once_decoded(&self, names: &[&str]) -> Option<usize> {
-        let key = string(self.key)?;
-        names.iter().position(|&name| name == key)
     }
 }
 
@@ -183,17 +200,29 @@ pub fn is_object(value: &str) -> bool {
 
 #[inline]
 fn has_escape(inner: &[u8]) -> bool {
-    if inner.len() < 16 { inner.contains(&b'\\') } else { memchr::memchr(b'\\', inner).is_some() }
+    const ONES: u64 = u64::MAX / 255;
+    let is_in = |word: u64| (word ^ (ONES * b'\\' as u64)).wrapping_sub(ONES) & !word & (ONES << 7) != 0;
+    // Two words that may overlap cover any name of a usual length.
+    match (inner.first_chunk().zip(inner.last_chunk()), inner.first_chunk().zip(inner.last_chunk())) {
+        _ if inner.len() > 16 => memchr::memchr(b'\\', inner).is_some(),
+        (Some((&first, &last)), _) => is_in(u64::from_le_bytes(first)) || is_in(u64::from_le_bytes(last)),
+        (_, Some((&first, &last))) => {
+            is_in(u64::from(u32::from_le_bytes(first)) << 32 | u64::from(u32::from_le_bytes(last)))
+        }
+        (None, None) => inner.iter().fold(false, |found, &byte| found | (byte == b'\\')),
+    }
 }
 
 /// The text of a string. One with escapes has to be copied, so it must be short.
 #[inline]
 pub fn string(value: &str) -> Option<Cow<'_, str>> {
-    let inner = value.strip_prefix('"')?.strip_suffix('"')?;
-    if !has_escape(inner.as_bytes()) {
-        return Some(Cow::Borrowed(inner));
-    }
-    (value.len() <= ID_BYTES).then(|| serde_json::from_str::<String>(value).ok()).flatten().map(Cow::Owned)
+    let [b'"', inner @ .., b'"'] = value.as_bytes() else { return None };
+    if has_escape(inner) { decode(value).map(Cow::Owned) } else { value.get(1..value.len() - 1).map(Cow::Borrowed) }
+}
+
+#[cold]
+fn decode(value: &str) -> Option<String> {
+    (value.len() <= ID_BYTES).then(|| serde_json::from_str(value).ok()).flatten()
 }
 
 pub fn get<'a>(object: &'a str, name: &str) -> Option<&'a str> {
@@ -214,36 +243,64 @@ pub fn pick<'a, const N: usize>(
     object: &'a str,
     names: &[&'static str; N],
 ) -> Result<[Option<&'a str>; N], &'static str> {
-    pick_among(members(object), names)
-}
-
-/// Like `pick`, for the text that `outline` was made of.
-pub fn pick_outlined<'a, const N: usize>(
-    object: &'a str,
-    outline: &Outline,
-    names: &[&'static str; N],
-) -> Result<[Option<&'a str>; N], &'static str> {
-    let Some(places) = outline.places() else { return pick(object, names) };
-    let member = |&[key, key_end, value, end]: &syntax::Place| {
-        Some(Member { key: object.get(key..key_end)?, value: object.get(value..end)? })
-    };
-    pick_among(places.iter().map_while(member), names)
-}
-
-fn pick_among<'a, const N: usize>(
-    members: impl Iterator<Item = Member<'a>>,
-    names: &[&'static str; N],
-) -> Result<[Option<&'a str>; N], &'static str> {
     let mut values = [None; N];
-    for member in members {
+    pick_into(&mut values, object, names).map(|()| values)
+}
+
+pub fn pick_into<'a>(
+    values: &mut [Option<&'a str>],
+    object: &'a str,
+    names: &[&'static str],
+) -> Result<(), &'static str> {
+    values.fill(None);
+    for member in members(object) {
         if let Some(index) = member.position_in(names)
             && values[index].replace(member.value).is_some()
         {
             return Err(names[index]);
         }
     }
-    Ok(values)
+    Ok(())
 }
+
+/// Takes the members from where an outline has noted them. Returns false for any case that needs `pick`'s care.
+#[inline(always)]
+pub fn pick_at<'a>(
+    values: &mut [Option<&'a str>],
+    text: &'a str,
+    places: &[Place],
+    position_of: impl Fn(&[u8]) -> Option<usize>,
+) -> bool {
+    for place in places {
+        let Some(key) = text.as_bytes().get(place.key()) else { return false };
+        let is_plain = match position_of(key) {
+            Some(index) => std::mem::replace(&mut values[index], text.get(place.value())).is_none(),
+            None => !has_escape(key),
+        };
+        if !is_plain {
+            return false;
+        }
+    }
+    true
+}
+
+/// Like `pick`, for an `object` whose members may lie at known `places` of the whole `text`.
+/// It is a macro so that each name is compared as a constant.
+macro_rules! pick_outlined {
+    ($object:expr, $text:expr, $places:expr, [$($name:expr),+]) => {{
+        const NAMES: &[&str] = &[$($name),+];
+        let position_of = |key: &[u8]| {
+            let mut tried = 0;
+            (false $(|| { tried += 1; key == $name.as_bytes() })+).then(|| tried - 1)
+        };
+        let mut values = [None; NAMES.len()];
+        match $places {
+            Some(places) if $crate::rpc::json::pick_at(&mut values, $text, places, position_of) => Ok(values),
+            Some(_) | None => $crate::rpc::json::pick_into(&mut values, $object, NAMES).map(|()| values),
+        }
+    }};
+}
+pub(crate) use pick_outlined;
 
 /// Displays text as a JSON string.
 pub struct Quoted<'a>(pub &'a str);

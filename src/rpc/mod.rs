@@ -4,5 +4,5 @@ pub mod envelope;
 pub mod fault;
 pub mod json;
 pub mod splice;
-pub mod syntax;
+
 pub mod writer;

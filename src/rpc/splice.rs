@@ -148,6 +148,32 @@ impl Splice {
         Ok(message)
     }
 
+    /// `replace` and then `finish`. Most messages get only a new id, and are written here without any list of edits.
+    #[inline]
+    pub fn finish_with(
+        &mut self,
+        (old, new): (&str, &str),
+        source: &Text,
+        part: &str,
+        budget: &Budget,
+        pool: Pool,
+    ) -> Result<Message, Fault> {
+        let start = span(old).start.wrapping_sub(span(part).start);
+        if let Text::Borrowed(_) = source
+            && !self.has_edits()
+            && let Some((before, rest)) = part.split_at_checked(start)
+            && let Some(after) = rest.get(old.len()..)
+        {
+            let mut message = Message::with_capacity(budget, pool, before.len() + new.len() + after.len());
+            message.push(before);
+            message.push(new);
+            message.push(after);
+            return Ok(message);
+        }
+        self.replace(old, new);
+        self.finish(source, part, budget, pool)
+    }
+
     #[inline]
     pub fn has_edits(&self) -> bool {
         !self.edits.is_empty()

@@ -125,6 +125,10 @@ impl Os for FakeOs {
         self.world.borrow().unread_bytes(self.end(pipe))
     }
 
+    fn resize_pipe(&mut self, _: Handle, _: usize) -> bool {
+        false
+    }
+
     fn close(&mut self, handle: Handle) {
         let mut world = self.world.borrow_mut();
         let end = world.nodes[self.node].handles.remove(handle.0 as usize);

@@ -79,10 +79,11 @@ unsafe impl GlobalAlloc for PageAllocator {
         unsafe {
             match (is_mapped(layout.size(), layout.align()), is_mapped(size, layout.align())) {
                 (false, false) => System.realloc(block, layout, size),
-                (true, true) => {
+                // A mapping that began with small pages keeps them for its whole first huge one.
+                (true, true) if layout.size() >= HUGE_PAGE_BYTES || !size.is_multiple_of(HUGE_PAGE_BYTES) => {
                     finish_mapping(libc::mremap(block.cast(), layout.size(), size, libc::MREMAP_MAYMOVE), size)
                 }
-                (false, true) | (true, false) => {
+                (_, true) | (true, false) => {
                     let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
                     if !moved.is_null() {
                         ptr::copy_nonoverlapping(block, moved, layout.size().min(size));

@@ -1,7 +1,8 @@
-//! System calls that the standard library and mio lack. The only unsafe code is here.
+//! System calls and instructions that the standard library and mio lack. The only unsafe code is here.
 #![allow(unsafe_code)]
 
 pub mod allocator;
+pub mod bytes;
 pub mod census;
 pub mod cgroups;
 pub mod container;

@@ -175,6 +175,12 @@ pub fn set_nonblocking(file: &File) -> io::Result<()> {
     check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) }).map(drop)
 }
 
+/// The kernel refuses to go past the user's allowance, or below what the pipe holds.
+pub fn resize_pipe(pipe: &File, bytes: usize) -> io::Result<()> {
+    // SAFETY: the command takes an integer.
+    check(unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, bytes as c_int) }).map(drop)
+}
+
 /// How many bytes a pipe holds now.
 pub fn unread_bytes(pipe: &File) -> usize {
     let mut count: c_int = 0;

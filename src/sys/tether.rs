@@ -18,7 +18,7 @@ impl Tether {
     pub fn new() -> io::Result<Self> {
         let tether = Self(spawn::pipe()?.into());
         // A user's pipes share an allowance of pages, and this one never holds a byte.
-        control(&tether.0[0], libc::F_SETPIPE_SZ, 1);
+        spawn::resize_pipe(&tether.0[0], 1).ok();
         for end in &tether.0 {
             control(end, F_SETSIG, libc::SIGKILL);
             control(end, libc::F_SETFL, libc::O_ASYNC);

@@ -122,7 +122,7 @@ impl Remote {
     pub(super) fn reply(&self, upstream: u64, member: &str, value: &str) -> News<'static> {
         let mut reply = Buffer::new(&self.budget, Pool::Reply);
         reply.push(format!(r#"{{"jsonrpc":"2.0","id":{upstream},"{member}":{value}}}"#).as_bytes());
-        News::Message(Frame::Owned(reply), Some(upstream))
+        News::Message(Frame::Owned(reply.into()), Some(upstream))
     }
 
     pub(super) fn failure(&self, status: Option<u16>, cause: &str) -> Failure {

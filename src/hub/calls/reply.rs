@@ -95,9 +95,9 @@ impl Call {
             let view = ListView::new(access, self.era(), from.era(), hides_tasks, from.config.is_remote());
             view.edit(splice, result).inspect_err(|_| splice.discard())?;
         }
-        splice.replace(reply.id.unwrap_or_default(), &self.reply_to.id);
+
         let status = if self.era() == Era::Modern { for_modern_client::status(reply) } else { 200 };
-        Ok((cx.edited(text, reply.text, Pool::Reply)?, status))
+        Ok((cx.edited_under(&self.reply_to.id, text, reply, Pool::Reply)?, status))
     }
 
     /// The token under which a task goes on reporting, once this call has been answered.

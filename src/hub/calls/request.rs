@@ -168,15 +168,15 @@ impl Calls {
         upstream: u64,
     ) -> Result<Message, Fault> {
         let call = self.calls.require_mut(id)?;
-        for old in [request.envelope.id, request.progress_token].into_iter().flatten() {
-            cx.splice.replace_with_number(old, upstream);
+        if let Some(token) = request.progress_token {
+            cx.splice.replace_with_number(token, upstream);
         }
         if let Some(own_name) = call.own_name()
             && let Some(merged_name) = merged::name_in(request)
         {
             cx.splice.replace(merged_name, own_name);
         }
-        let message = cx.edited(text, request.envelope.text, Pool::Request)?;
+        let message = cx.edited_under(itoa::Buffer::new().format(upstream), text, &request.envelope, Pool::Request)?;
         let may_be_parked = to.era() == Era::Legacy || to.role == Role::Request;
         if call.era() == Era::Modern && call.method.may_need_input() && may_be_parked {
             call.history.digest = for_modern_client::digest(request, &self.digest_key);

@@ -10,7 +10,7 @@ use crate::mcp::version::Era;
 use crate::rpc::envelope::{Clue, Envelope, Kind, upstream_id};
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
-use crate::rpc::syntax::Outline;
+use crate::syntax::{Outline, Pass};
 
 impl Hub {
     /// What a link writes while it is being stopped is ignored.
@@ -20,15 +20,15 @@ impl Hub {
 
     /// `about` is the request on whose response a remote sent this.
     pub fn handle_server_frame(&mut self, id: LinkId, frame: Frame, about: Option<u64>) {
-        if frame.trim_ascii().is_empty() {
+        if frame.iter().all(u8::is_ascii_whitespace) {
             return;
         }
-        let mut outline = Outline::default();
-        match json::validate_outlining(frame, &self.budget, Pool::Reply, &mut outline) {
+        let mut pass = Pass::default();
+        match json::validate_in(&mut pass, frame, &self.budget, Pool::Reply) {
             Ok(text) if text.starts_with('[') => {
                 json::elements(&text).for_each(|member| self.handle_server_message(id, &text, member, about));
             }
-            Ok(text) => self.handle_outlined(id, &text, &text, &outline, about),
+            Ok(text) => self.handle_outlined(id, &text, &text, &pass.outline, about),
             Err(invalid) => {
                 let fault = Fault::failed(format!("The server's reply is not valid JSON: {}", invalid.reason));
                 let start = String::from_utf8_lossy(&invalid.start);
@@ -56,7 +56,7 @@ impl Hub {
     }
 
     fn handle_outlined(&mut self, id: LinkId, text: &Text, part: &str, outline: &Outline, about: Option<u64>) {
-        let Ok(message) = Envelope::read(part, outline) else {
+        let Ok(message) = &Envelope::read(part, outline) else {
             let clue = if json::get(part, "jsonrpc").is_some() { Clue::of_object(part) } else { Clue::Unknown };
             let fault = Fault::failed("The server's reply is not a valid JSON-RPC response");
             self.handle_stray_output(id, part, clue, &fault).ok();
@@ -65,7 +65,7 @@ impl Hub {
         if let Some(repaired) = message.without_nulls() {
             self.handle_server_message(id, &Text::Borrowed(&repaired), &repaired, about);
         } else if self.is_heard(id) {
-            self.take_server_message(id, text, &message, about).ok();
+            self.take_server_message(id, text, message, about).ok();
         }
     }
 

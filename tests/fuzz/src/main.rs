@@ -24,6 +24,8 @@ mod limits;
 mod mcp;
 #[path = "../../../src/rpc/mod.rs"]
 mod rpc;
+#[path = "../../../src/syntax/mod.rs"]
+mod syntax;
 
 use std::sync::LazyLock;
 

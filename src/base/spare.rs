@@ -1,0 +1,67 @@
+//! The memory of the last large reply, kept for a moment in case another follows. New pages cost about as much as
+//! reading the reply into them does.
+
+use super::budget::{Budget, Pool};
+use crate::limits::HUGE_PAGE_BYTES;
+
+impl Budget {
+    /// For an allocation that is still charged to `pool`, and is about to be refunded.
+    pub(super) fn offer_spare(&self, pool: Pool, mut allocation: Vec<u8>) {
+        if pool == Pool::Reply && allocation.capacity() >= HUGE_PAGE_BYTES {
+            drop(self.take_spare());
+            let account = self.account(pool);
+            if account.used.get() <= account.limit / 2 {
+                allocation.clear();
+                account.used.set(account.used.get() + allocation.capacity());
+                *self.spare().borrow_mut() = allocation;
+            }
+        }
+    }
+
+    pub fn has_spare(&self) -> bool {
+        self.spare().borrow().capacity() > 0
+    }
+
+    /// It is no longer charged, and has no capacity if there was none.
+    pub fn take_spare(&self) -> Vec<u8> {
+        let (spare, used) = (self.spare().take(), &self.account(Pool::Reply).used);
+        used.set(used.get() - spare.capacity());
+        spare
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::inbox::Inbox;
+    use crate::base::text::Shared;
+    use crate::limits::{MAX_MEMORY, MIB, READ_BYTES};
+
+    fn receive(budget: &Budget, pool: Pool, bytes: usize) -> Shared {
+        let mut inbox = Inbox::new(budget, pool);
+        while inbox.len() < bytes {
+            inbox.push(&[b'0' + (inbox.len() / MIB) as u8; READ_BYTES]);
+        }
+        Shared::from_buffer(inbox.take().into_parts().0, true).unwrap()
+    }
+
+    #[test]
+    fn a_large_reply_leaves_its_memory_to_the_next_and_it_is_charged_meanwhile() {
+        let budget = Budget::new(MAX_MEMORY, MAX_MEMORY / 3);
+        drop(receive(&budget, Pool::Reply, 5 * MIB));
+        assert_eq!(budget.used(Pool::Reply), 5 * MIB);
+        let next = receive(&budget, Pool::Reply, 3 * MIB);
+        assert!(!budget.has_spare() && *next == ["0", "1", "2"].map(|digit| digit.repeat(MIB)).concat());
+        drop(next);
+        assert_eq!((budget.take_spare().capacity(), budget.total_used()), (3 * MIB, 0));
+    }
+
+    #[test]
+    fn nothing_is_kept_of_a_request_a_small_reply_or_in_a_pool_that_is_half_full() {
+        let budget = Budget::new(MAX_MEMORY, MAX_MEMORY / 3);
+        for (pool, bytes) in [(Pool::Request, 5 * MIB), (Pool::Reply, MIB), (Pool::Reply, 21 * MIB)] {
+            drop(receive(&budget, pool, bytes));
+            assert_eq!(budget.total_used(), 0);
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Checks JSON's grammar in one pass, and notes on the way where the outer members lie. The pass can be made in
+//! parts, while a text is still arriving. It accepts exactly what serde_json does, which the property tests and the
+//! fuzzer hold it to.
+
+mod outline;
+mod strings;
+
+#[cfg(test)]
+mod tests;
+
+pub use outline::{Outline, Place};
+pub use strings::next_special;
+
+use crate::limits::JSON_DEPTH;
+use std::ops::Range;
+
+#[derive(Debug, PartialEq)]
+pub enum Flaw {
+    Malformed,
+    TooDeep,
+}
+
+/// The bracket that ends the container at each depth. Leaving a container erases nothing, so a pass can go back.
+#[derive(Default)]
+struct Closers {
+    shallow: [u8; 16],
+    deep: Vec<u8>,
+}
+
+impl Closers {
+    #[inline(always)]
+    fn get(&self, depth: usize) -> u8 {
+        self.shallow.get(depth).copied().unwrap_or_else(|| self.deep[depth - self.shallow.len()])
+    }
+
+    #[inline(always)]
+    fn set(&mut self, depth: usize, closer: u8) -> Result<(), Flaw> {
+        let Some(slot) = self.shallow.get_mut(depth) else { return self.set_deep(depth, closer) };
+        *slot = closer;
+        Ok(())
+    }
+
+    #[cold]
+    fn set_deep(&mut self, depth: usize, closer: u8) -> Result<(), Flaw> {
+        self.deep.truncate(depth - self.shallow.len());
+        self.deep.push(closer);
+        if depth > JSON_DEPTH { Err(Flaw::TooDeep) } else { Ok(()) }
+    }
+}
+
+/// A pass over one text. Between parts it stands at the start of a member or an element.
+#[derive(Default)]
+pub struct Pass {
+    at: usize,
+    depth: usize,
+    closers: Closers,
+    /// How many members the outline had there.
+    counts: [usize; 2],
+    /// The content of the last long value, as far as it is known to be right.
+    string: Range<usize>,
+    pub outline: Outline,
+}
+
+fn digits_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let count = bytes.get(start..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    (count > 0).then_some(start + count)
+}
+
+/// The offset after the number, `true`, `false` or `null` at `start`.
+#[inline(never)]
+fn scalar_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let mut at = match bytes[start..] {
+        [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => return Some(start + 4),
+        [b'f', b'a', b'l', b's', b'e', ..] => return Some(start + 5),
+        [b'0', ..] => start + 1,
+        [b'-', b'0', ..] => start + 2,
+        [b'-', ..] => digits_end(bytes, start + 1)?,
+        _ => digits_end(bytes, start)?,
+    };
+    if bytes.get(at) == Some(&b'.') {
+        at = digits_end(bytes, at + 1)?;
+    }
+    match bytes[at..] {
+        [b'e' | b'E', b'+' | b'-', ..] => digits_end(bytes, at + 2),
+        [b'e' | b'E', ..] => digits_end(bytes, at + 1),
+        _ => Some(at),
+    }
+}
+
+#[cold]
+fn after_blanks<'a>(rest: &'a [u8], has_line_break: &mut bool) -> &'a [u8] {
+    let (blanks, rest) =
+        rest.split_at(rest.iter().take_while(|byte| matches!(byte, b' ' | b'\t' | b'\r' | b'\n')).count());
+    *has_line_break |= blanks.iter().any(|byte| matches!(byte, b'\r' | b'\n'));
+    rest
+}
+
+/// Takes the next byte that is not blank.
+#[inline(always)]
+fn take(rest: &mut &[u8], has_line_break: &mut bool) -> Result<u8, Flaw> {
+    let (&byte, after) = match rest.split_first() {
+        Some(first @ (b'!'.., _)) => first,
+        _ => after_blanks(rest, has_line_break).split_first().ok_or(Flaw::Malformed)?,
+    };
+    *rest = after;
+    Ok(byte)
+}
+
+#[inline(always)]
+fn after_quote(bytes: &[u8], at: usize) -> Result<&[u8], Flaw> {
+    if let Some([b'"', rest @ ..]) = bytes.get(at..) { Ok(rest) } else { Err(Flaw::Malformed) }
+}
+
+impl Pass {
+    /// Goes as far as it can in the start of a text, each time with more of it. Any flaw is left for `finish`.
+    /// Returns how many of these bytes the next part will have to read again.
+    pub fn advance(&mut self, start: &[u8]) -> usize {
+        self.run::<true>(start).ok();
+        [self.outline.levels[0].count, self.outline.levels[1].count] = self.counts;
+        start.len() - self.at - if self.string.start > self.at { self.string.len() } else { 0 }
+    }
+
+    /// Checks that `text` is one value with no blanks after it.
+    #[inline]
+    pub fn finish(&mut self, text: &str) -> Result<(), Flaw> {
+        self.run::<false>(text.as_bytes())?;
+        if u32::try_from(text.len()).is_err() {
+            self.outline.levels = Outline::UNKNOWN.levels;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn run<const IS_PART: bool>(&mut self, bytes: &[u8]) -> Result<(), Flaw> {
+        let Outline { levels, has_line_break: breaks } = &mut self.outline;
+        let (mut rest, mut depth) = (bytes.get(self.at..).ok_or(Flaw::Malformed)?, self.depth);
+        let mut closer = self.closers.get(depth);
+        let offset = |rest: &[u8]| bytes.len() - rest.len();
+        loop {
+            if IS_PART {
+                (self.at, self.depth, self.counts) = (offset(rest), depth, [levels[0].count, levels[1].count]);
+            }
+            let mut byte = take(&mut rest, breaks)?;
+            if closer == b'}' {
+                if byte != b'"' {
+                    return Err(Flaw::Malformed);
+                }
+                let key_start = offset(rest);
+                rest = match strings::after_short_string(rest) {
+                    Some(after) => after,
+                    None => after_quote(bytes, strings::content_end(bytes, key_start))?,
+                };
+                let key_end = offset(rest) - 1;
+                if take(&mut rest, breaks)? != b':' {
+                    return Err(Flaw::Malformed);
+                }
+                byte = take(&mut rest, breaks)?;
+                if let Some(place) = levels.get_mut(depth - 1).map(|level| level.current()) {
+                    (place.key, place.value[0]) = ([key_start as u32, key_end as u32], (offset(rest) - 1) as u32);
+                }
+            }
+            if byte == b'"' {
+                rest = match strings::after_short_string(rest) {
+                    Some(after) => after,
+                    None => {
+                        let start = offset(rest);
+                        let from = if self.string.start == start { self.string.end } else { start };
+                        self.string = start..strings::content_end(bytes, from);
+                        after_quote(bytes, self.string.end)?
+                    }
+                };
+            } else if byte == b'{' || byte == b'[' {
+                // Each closing bracket comes two after its opening one in ASCII.
+                self.closers.set(depth + 1, byte + 2)?;
+                let mut after = rest;
+                if take(&mut after, breaks)? != byte + 2 {
+                    (closer, depth) = (byte + 2, depth + 1);
+                    continue;
+                }
+                rest = after;
+            } else {
+                rest = &bytes[scalar_end(bytes, offset(rest) - 1).ok_or(Flaw::Malformed)?..];
+            }
+            // A value has ended, and so may the containers around it.
+            loop {
+                if depth == 0 {
+                    return if rest.is_empty() { Ok(()) } else { Err(Flaw::Malformed) };
+                }
+                if let Some(level) = levels.get_mut(depth - 1).filter(|_| closer == b'}') {
+                    level.current().value[1] = offset(rest) as u32;
+                    level.count += 1;
+                }
+                match take(&mut rest, breaks)? {
+                    b',' => break,
+                    byte if byte == closer => (closer, depth) = (self.closers.get(depth - 1), depth - 1),
+                    _ => return Err(Flaw::Malformed),
+                }
+            }
+        }
+    }
+}

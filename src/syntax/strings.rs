@@ -1,0 +1,52 @@
+//! Finds where JSON strings end.
+
+use crate::sys::bytes::special_bits;
+
+/// How many bytes hold nothing special, in whole blocks.
+#[inline(never)]
+fn plain_run(bytes: &[u8]) -> usize {
+    let is_plain =
+        |[a, b, c, d]: &&[[u8; 16]; 4]| special_bits(a) | special_bits(b) | special_bits(c) | special_bits(d) == 0;
+    bytes.as_chunks().0.as_chunks().0.iter().take_while(is_plain).count() * 64
+}
+
+/// The offset of the first quote, backslash or control character from `at` on.
+#[inline(always)]
+pub fn next_special(bytes: &[u8], mut at: usize) -> Option<usize> {
+    let long = at + 128;
+    while let Some(chunk) = bytes.get(at..)?.first_chunk() {
+        if let bits @ 1.. = special_bits(chunk) {
+            return Some(at + bits.trailing_zeros() as usize);
+        }
+        at += 16;
+        if at == long {
+            at += plain_run(&bytes[at..]);
+        }
+    }
+    let Some(last) = bytes.last_chunk() else {
+        return bytes[at..].iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' ')).map(|offset| at + offset);
+    };
+    let bits = u32::from(special_bits(last)) >> (at + 16 - bytes.len());
+    (bits != 0).then(|| at + bits.trailing_zeros() as usize)
+}
+
+/// What follows the string whose content begins `rest`, if it is as short and plain as most are.
+#[inline(always)]
+pub(super) fn after_short_string(rest: &[u8]) -> Option<&[u8]> {
+    let chunk = rest.first_chunk()?;
+    let at = special_bits(chunk).trailing_zeros() as usize;
+    (*chunk.get(at)? == b'"').then(|| &rest[at + 1..])
+}
+
+/// How far a string's content is right, from `at` on. The string is whole if a quote stands there.
+#[inline(never)]
+pub(super) fn content_end(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(special) = next_special(bytes, at) {
+        at = match &bytes[special..] {
+            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => special + 2,
+            [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(|it| it.is_ascii_hexdigit()) => special + 6,
+            _ => return special,
+        };
+    }
+    bytes.len()
+}
