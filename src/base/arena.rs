@@ -58,6 +58,7 @@ impl<K: Key, T> Arena<K, T> {
         K::from_bits(NonZeroU64::new(bits).unwrap_or(NonZeroU64::MAX))
     }
 
+    #[inline]
     pub fn insert(&mut self, value: T) -> K {
         let id = self.next_id();
         self.serial += 1;
@@ -65,10 +66,12 @@ impl<K: Key, T> Arena<K, T> {
         id
     }
 
+    #[inline]
     pub fn get(&self, id: K) -> Option<&T> {
         self.slots.get(id.index()).filter(|slot| slot.0 == id).map(|slot| &slot.1)
     }
 
+    #[inline]
     pub fn get_mut(&mut self, id: K) -> Option<&mut T> {
         self.slots.get_mut(id.index()).filter(|slot| slot.0 == id).map(|slot| &mut slot.1)
     }
@@ -88,6 +91,7 @@ impl<K: Key, T> Arena<K, T> {
         self.slots.get_mut(index).map(|slot| (slot.0, &mut slot.1))
     }
 
+    #[inline]
     pub fn remove(&mut self, id: K) -> Option<T> {
         self.get(id)?;
         let (_, value) = self.slots.remove(id.index());

@@ -1,6 +1,7 @@
 //! The one budget that `--maxMemory` sets. Requests, replies and records have separate pools, so waiting
 //! requests can never starve the replies that would release them.
 
+use super::shelves::Shelves;
 use crate::limits::{self, Share};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -12,49 +13,62 @@ pub enum Pool {
     Record,
 }
 
-#[derive(Default)]
+/// One pool.
 pub(super) struct Account {
+    pub pool: Pool,
     pub limit: usize,
+    pub max_message: usize,
     pub used: Cell<usize>,
     /// The part of `used` in unfinished messages, apart from the one that holds the reserve.
     pub partial: Cell<usize>,
     pub reserve_taken: Cell<bool>,
+    /// The same for all pools.
+    pub shelves: Rc<Shelves>,
+    pub spare: RefCell<Vec<u8>>,
 }
 
-struct Ledger {
-    accounts: [Account; 3],
-    max_message: usize,
-    /// Empty allocations by power of two, which spare an ordinary call the allocator.
-    shelves: RefCell<[Vec<Vec<u8>>; SHELVES]>,
-    spare: RefCell<Vec<u8>>,
-}
+impl Account {
+    /// What a pool of messages holds beside the largest message and the read that completes it.
+    pub fn slack(&self) -> usize {
+        self.limit - self.max_message - limits::READ_BYTES
+    }
 
-const SMALLEST_SHELVED: usize = 128;
-pub(super) const LARGEST_SHELVED: usize = SMALLEST_SHELVED << (SHELVES - 1);
-const SHELVES: usize = 8;
-const SHELF_BYTES: usize = 32 * limits::KIB;
+    fn share(&self, Share(sixteenths): Share) -> usize {
+        self.limit / 16 * sixteenths
+    }
+
+    fn fits(&self, bytes: usize, share: Share) -> bool {
+        self.used.get() + bytes <= self.share(share)
+    }
+
+    /// Charges `new` bytes in place of `old` ones.
+    #[inline(always)]
+    pub fn recharge(&self, old: usize, new: usize) {
+        self.used.set(self.used.get() - old + new);
+    }
+}
 
 #[derive(Clone)]
-pub struct Budget(Rc<Ledger>);
+pub struct Budget(Rc<[Rc<Account>; 3]>);
 
 impl Budget {
     pub fn new(max_memory: usize, max_message: usize) -> Self {
         let records = (max_memory / 6).min(limits::MAX_RECORD_POOL);
-        let each_way = (max_memory - records) / 2;
-        let accounts = [each_way, each_way, records].map(|limit| Account { limit, ..Account::default() });
-        Self(Rc::new(Ledger { accounts, max_message, shelves: RefCell::default(), spare: RefCell::default() }))
+        let (each_way, shelves) = ((max_memory - records) / 2, Rc::new(Shelves::default()));
+        let account = |(pool, limit)| {
+            let (used, partial, reserve_taken, spare) = Default::default();
+            Rc::new(Account { pool, limit, max_message, used, partial, reserve_taken, shelves: shelves.clone(), spare })
+        };
+        Self(Rc::new([(Pool::Request, each_way), (Pool::Reply, each_way), (Pool::Record, records)].map(account)))
     }
 
-    pub(super) fn account(&self, pool: Pool) -> &Account {
-        &self.0.accounts[pool as usize]
-    }
-
-    pub(super) fn spare(&self) -> &RefCell<Vec<u8>> {
-        &self.0.spare
+    #[inline(always)]
+    pub(super) fn account(&self, pool: Pool) -> &Rc<Account> {
+        &self.0[pool as usize]
     }
 
     pub fn max_message(&self) -> usize {
-        self.0.max_message
+        self.account(Pool::Reply).max_message
     }
 
     pub fn used(&self, pool: Pool) -> usize {
@@ -66,12 +80,11 @@ impl Budget {
     }
 
     pub fn total_used(&self) -> usize {
-        self.0.accounts.iter().map(|account| account.used.get()).sum()
+        self.0.iter().map(|account| account.used.get()).sum()
     }
 
-    /// What a pool of messages holds beside the largest message and the read that completes it.
     pub fn slack(&self, pool: Pool) -> usize {
-        self.limit(pool) - self.max_message() - limits::READ_BYTES
+        self.account(pool).slack()
     }
 
     /// Whether only the part of the pool that is kept for small messages, which let calls finish, is left.
@@ -85,16 +98,16 @@ impl Budget {
     }
 
     pub fn nothing(&self, pool: Pool) -> Charge {
-        Charge { budget: self.clone(), pool, bytes: 0 }
+        Charge::nothing(self.account(pool))
     }
 
-    pub fn share(&self, Share(sixteenths): Share) -> usize {
-        self.limit(Pool::Record) / 16 * sixteenths
+    pub fn share(&self, share: Share) -> usize {
+        self.account(Pool::Record).share(share)
     }
 
     /// Whether the records, with this many bytes more, stay within the share.
     pub fn fits(&self, bytes: usize, share: Share) -> bool {
-        self.used(Pool::Record) + bytes <= self.share(share)
+        self.account(Pool::Record).fits(bytes, share)
     }
 
     /// Charges for a record, unless the pool is full.
@@ -111,57 +124,32 @@ impl Budget {
     pub fn waiting_record(&self, bytes: usize) -> Option<Charge> {
         if self.fits(bytes, Share::WAITING) { self.record(bytes) } else { None }
     }
-
-    /// An empty allocation of a power of two up to `LARGEST_SHELVED`.
-    #[inline]
-    pub(super) fn unshelve(&self, bytes: usize) -> Vec<u8> {
-        let shelf = shelf(bytes);
-        self.0.shelves.borrow_mut()[shelf].pop().unwrap_or_else(|| Vec::with_capacity(SMALLEST_SHELVED << shelf))
-    }
-
-    /// Takes the allocation, and keeps it if there is a place for it.
-    pub(super) fn shelve(&self, allocation: &mut Vec<u8>) {
-        let (capacity, mut allocation) = (allocation.capacity(), std::mem::take(allocation));
-        let (index, mut shelves) = (shelf(capacity), self.0.shelves.borrow_mut());
-        if let Some(shelf) = shelves.get_mut(index)
-            && capacity == SMALLEST_SHELVED << index
-            && shelf.len() * capacity < SHELF_BYTES
-        {
-            allocation.clear();
-            shelf.push(allocation);
-        }
-    }
-}
-
-/// The first whose allocations have room for this many bytes.
-#[inline(always)]
-fn shelf(bytes: usize) -> usize {
-    ((bytes.saturating_sub(1) | (SMALLEST_SHELVED - 1)).ilog2() + 1 - SMALLEST_SHELVED.ilog2()) as usize
 }
 
 /// Bytes taken from a pool, refunded on drop.
 pub struct Charge {
-    pub(super) budget: Budget,
-    pub(super) pool: Pool,
+    pub(super) account: Rc<Account>,
     bytes: usize,
 }
 
 impl Charge {
+    pub(super) fn nothing(account: &Rc<Account>) -> Self {
+        Self { account: account.clone(), bytes: 0 }
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
     /// Always succeeds: it is for memory that was allowed for when its input was read.
     pub fn set(&mut self, bytes: usize) {
-        let used = &self.budget.account(self.pool).used;
-        used.set(used.get() - self.bytes + bytes);
-        self.bytes = bytes;
+        self.account.recharge(std::mem::replace(&mut self.bytes, bytes), bytes);
     }
 
     /// For records only. Messages are admitted by their inbox.
     #[must_use]
     pub fn try_add(&mut self, bytes: usize) -> bool {
-        let fits = self.budget.fits(bytes, Share::CALLS);
+        let fits = self.account.fits(bytes, Share::CALLS);
         if fits {
             self.set(self.bytes + bytes);
         }

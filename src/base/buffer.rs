@@ -1,39 +1,31 @@
-//! Bytes that are charged for their capacity before it is allocated. An empty buffer holds nothing.
+//! Bytes that are charged for their capacity. An empty buffer holds nothing.
 
-use super::budget::{Budget, Charge, LARGEST_SHELVED, Pool};
+use super::budget::{Account, Budget, Charge, Pool};
+use super::shelves::LARGEST_SHELVED;
 use crate::sys::bytes::{try_append, try_append_slice};
 use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
 use std::{fmt, mem};
 
 pub struct Buffer {
     bytes: Vec<u8>,
-    pub(super) charge: Charge,
+    pub(super) account: Rc<Account>,
 }
 
 impl Buffer {
-    pub fn new(budget: &Budget, pool: Pool) -> Self {
-        Self { bytes: Vec::new(), charge: budget.nothing(pool) }
-    }
-
     #[inline]
-    pub fn with_capacity(budget: &Budget, pool: Pool, capacity: usize) -> Self {
-        let mut buffer = Self::new(budget, pool);
-        buffer.allocate(capacity);
-        buffer
+    pub fn new(budget: &Budget, pool: Pool) -> Self {
+        Self { bytes: Vec::new(), account: budget.account(pool).clone() }
     }
 
-    /// For a buffer that holds nothing.
-    fn allocate(&mut self, capacity: usize) {
-        self.bytes = if capacity <= LARGEST_SHELVED {
-            self.charge.budget.unshelve(capacity)
-        } else {
-            Vec::with_capacity(capacity)
-        };
-        self.charge.set(self.bytes.capacity());
+    pub(super) fn with_capacity(account: &Rc<Account>, capacity: usize) -> Self {
+        let bytes = account.shelves.take(capacity);
+        account.recharge(0, bytes.capacity());
+        Self { bytes, account: account.clone() }
     }
 
     pub fn capacity(&self) -> usize {
-        self.charge.bytes()
+        self.bytes.capacity()
     }
 
     /// The capacity that would hold `more` bytes.
@@ -54,21 +46,26 @@ impl Buffer {
         }
     }
 
+    #[inline(never)]
+    fn allocate(&mut self, capacity: usize) {
+        self.bytes = self.account.shelves.take(capacity);
+        self.account.recharge(0, self.capacity());
+    }
+
+    #[inline(never)]
     fn reallocate(&mut self, capacity: usize) {
         if capacity <= LARGEST_SHELVED {
-            let old = self.take();
-            self.allocate(capacity);
-            self.push(&old);
-        } else {
-            self.charge.set(capacity);
-            self.bytes.reserve_exact(capacity - self.bytes.len());
+            return self.move_to(self.account.shelves.take(capacity));
         }
+        let old = self.capacity();
+        self.bytes.reserve_exact(capacity - self.len());
+        self.account.recharge(old, self.capacity());
     }
 
     /// Moves into an empty allocation that has room for the contents.
     pub(super) fn move_to(&mut self, allocation: Vec<u8>) {
         let old = self.take();
-        self.charge.set(allocation.capacity());
+        self.account.recharge(0, allocation.capacity());
         self.bytes = allocation;
         self.push(&old);
     }
@@ -105,30 +102,33 @@ impl Buffer {
     }
 
     /// Empties it, and gives its memory back.
+    #[inline(never)]
     pub fn clear(&mut self) {
-        self.charge.budget.shelve(&mut self.bytes);
-        self.charge.set(0);
+        self.account.recharge(self.capacity(), 0);
+        self.account.shelves.put(mem::take(&mut self.bytes));
     }
 
     /// Moves the contents out, and leaves an empty buffer of the same pool.
     pub fn take(&mut self) -> Self {
-        mem::replace(self, Self::new(&self.charge.budget, self.charge.pool))
+        Self { bytes: mem::take(&mut self.bytes), account: self.account.clone() }
     }
 
     pub(super) fn into_parts(mut self) -> (Vec<u8>, Charge) {
-        if self.capacity() > LARGEST_SHELVED {
-            self.bytes.shrink_to_fit();
+        self.account.recharge(self.capacity(), 0);
+        let (mut bytes, mut charge) = (mem::take(&mut self.bytes), Charge::nothing(&self.account));
+        if bytes.capacity() > LARGEST_SHELVED {
+            bytes.shrink_to_fit();
         }
-        let mut charge = self.charge.budget.nothing(self.charge.pool);
-        charge.set(self.bytes.capacity());
-        (mem::take(&mut self.bytes), charge)
+        charge.set(bytes.capacity());
+        (bytes, charge)
     }
 }
 
 impl Drop for Buffer {
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.bytes.capacity() > 0 {
-            self.charge.budget.shelve(&mut self.bytes);
+        if self.capacity() > 0 {
+            self.clear();
         }
     }
 }

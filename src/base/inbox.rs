@@ -22,7 +22,7 @@ impl Inbox {
     }
 
     pub fn max_message(&self) -> usize {
-        self.buffer.charge.budget.max_message()
+        self.buffer.account.max_message
     }
 
     pub fn has_reserve(&self) -> bool {
@@ -35,9 +35,19 @@ impl Inbox {
 
     /// How many bytes may be read now, given that all of them may have to be kept. The last of the room is
     /// for small messages, so a peer that has `announced` many more bytes gets none of it.
+    #[inline]
     pub fn allowance(&self, announced: u64) -> usize {
-        let (budget, pool) = (&self.buffer.charge.budget, self.buffer.charge.pool);
-        let (account, slack) = (budget.account(pool), budget.slack(pool));
+        let account = &self.buffer.account;
+        // Most of the time the pool is nearly empty.
+        if self.capacity() == 0 && !self.has_reserve && account.used.get() + READ_BYTES <= account.slack() / 2 {
+            return READ_BYTES;
+        }
+        self.allowance_beside_others(announced)
+    }
+
+    #[inline(never)]
+    fn allowance_beside_others(&self, announced: u64) -> usize {
+        let (account, slack) = (&self.buffer.account, self.buffer.account.slack());
         if self.may_grow_to(self.buffer.capacity_for(READ_BYTES)) {
             return READ_BYTES;
         }
@@ -47,8 +57,7 @@ impl Inbox {
     }
 
     fn may_grow_to(&self, capacity: usize) -> bool {
-        let (budget, pool) = (&self.buffer.charge.budget, self.buffer.charge.pool);
-        let (account, slack, growth) = (budget.account(pool), budget.slack(pool), capacity - self.capacity());
+        let (account, slack, growth) = (&self.buffer.account, self.buffer.account.slack(), capacity - self.capacity());
         let (used, partial) = (account.used.get() + growth, account.partial.get());
         let fits_beside_others =
             !self.has_reserve && partial + growth <= slack / 2 && used + slack / 4 <= account.limit;
@@ -72,12 +81,11 @@ impl Inbox {
     }
 
     fn grow(&mut self, needed: usize) {
-        let (budget, pool) = (&self.buffer.charge.budget, self.buffer.charge.pool);
         let is_possible =
             |&size: &usize| needed > HEAD_BYTES && size <= self.max_message() + READ_BYTES && self.may_grow_to(size);
         // A message that has come this far is large enough to be worth the spare, and short enough to copy.
-        if pool == Pool::Reply && (HUGE_PAGE_BYTES / 8..=2 * HUGE_PAGE_BYTES).contains(&needed) {
-            let spare = budget.take_spare();
+        if (HUGE_PAGE_BYTES / 8..=2 * HUGE_PAGE_BYTES).contains(&needed) {
+            let spare = self.buffer.account.take_spare();
             if spare.capacity() >= needed && is_possible(&spare.capacity()) {
                 return self.buffer.move_to(spare);
             }
@@ -89,18 +97,17 @@ impl Inbox {
     }
 
     fn account_growth(&mut self, before: usize) {
-        let (budget, pool) = (&self.buffer.charge.budget, self.buffer.charge.pool);
-        let account = budget.account(pool);
+        let account = &self.buffer.account;
         if !self.has_reserve {
             let others = account.partial.get() - before;
-            let outgrown = others + self.capacity() > budget.slack(pool) / 2;
+            let outgrown = others + self.capacity() > account.slack() / 2;
             self.has_reserve = outgrown && !account.reserve_taken.replace(true);
             account.partial.set(others + if self.has_reserve { 0 } else { self.capacity() });
         }
     }
 
     pub fn take(&mut self) -> Gathered {
-        let account = self.buffer.charge.budget.account(self.buffer.charge.pool);
+        let account = &self.buffer.account;
         if std::mem::take(&mut self.has_reserve) {
             account.reserve_taken.set(false);
         } else {

@@ -7,9 +7,13 @@ use std::fmt::{self, Write};
 
 pub struct Message {
     own: Buffer,
-    /// Each goes before the byte of `own` at its offset.
-    shared: Vec<(usize, Shared)>,
+    /// Only a large message has any. The box keeps the others small, and they are moved many times.
+    #[expect(clippy::box_collection)]
+    shared: Option<Box<Vec<Inset>>>,
 }
+
+/// Text that goes before the byte of `own` at this offset.
+type Inset = (usize, Shared);
 
 pub enum Piece<'a> {
     Own(&'a [u8]),
@@ -27,12 +31,12 @@ impl<'a> Piece<'a> {
 
 impl Message {
     pub fn new(budget: &Budget, pool: Pool) -> Self {
-        Self { own: Buffer::new(budget, pool), shared: Vec::new() }
+        Self { own: Buffer::new(budget, pool), shared: None }
     }
 
     #[inline]
     pub fn with_capacity(budget: &Budget, pool: Pool, bytes: usize) -> Self {
-        Self { own: Buffer::with_capacity(budget, pool, bytes), shared: Vec::new() }
+        Self { own: Buffer::with_capacity(budget.account(pool), bytes), shared: None }
     }
 
     pub fn format(budget: &Budget, pool: Pool, text: fmt::Arguments) -> Self {
@@ -56,7 +60,15 @@ impl Message {
     }
 
     pub fn push_shared(&mut self, text: Shared) {
-        if text.len() < SHARED_BYTES { self.push(&text) } else { self.shared.push((self.own.len(), text)) }
+        if text.len() < SHARED_BYTES {
+            self.push(&text);
+        } else {
+            self.shared.get_or_insert_default().push((self.own.len(), text));
+        }
+    }
+
+    fn insets(&self) -> &[Inset] {
+        self.shared.as_deref().map_or(&[], Vec::as_slice)
     }
 
     /// Appends `part`, a slice of `source`.
@@ -68,37 +80,43 @@ impl Message {
     }
 
     pub fn append(&mut self, other: &Self) {
-        if !other.shared.is_empty() {
-            self.shared.extend(other.shared.iter().map(|(offset, text)| (self.own.len() + offset, text.clone())));
+        if let Some(insets) = &other.shared {
+            let moved = insets.iter().map(|(offset, text)| (self.own.len() + offset, text.clone()));
+            self.shared.get_or_insert_default().extend(moved);
         }
         self.own.push(&other.own);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
-        self.shared.iter().fold(self.own.len(), |len, (_, text)| len + text.len())
+        self.own.len() + if self.shared.is_some() { self.shared_len() } else { 0 }
+    }
+
+    #[cold]
+    fn shared_len(&self) -> usize {
+        self.insets().iter().map(|(_, text)| text.len()).sum()
     }
 
     /// An upper bound on the memory that this keeps alive.
-    #[inline]
+    #[inline(always)]
     pub fn held_bytes(&self) -> usize {
-        self.own.capacity() + if self.shared.is_empty() { 0 } else { self.held_by_sharing() }
+        self.own.capacity() + if self.shared.is_some() { self.held_by_sharing() } else { 0 }
     }
 
     #[cold]
     fn held_by_sharing(&self) -> usize {
-        self.shared.iter().map(|(_, text)| text.held_bytes()).fold(self.len(), usize::max)
+        self.insets().iter().map(|(_, text)| text.held_bytes()).fold(self.len(), usize::max)
     }
 
     /// All of it, if it is in one piece.
     pub fn as_bytes(&self) -> Option<&[u8]> {
-        self.shared.is_empty().then_some(&self.own)
+        self.shared.is_none().then_some(&self.own)
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
         let mut start = 0;
-        let rest = &self.own[self.shared.last().map_or(0, |(offset, _)| *offset)..];
-        let pairs = self.shared.iter().flat_map(move |(offset, text)| {
+        let rest = &self.own[self.insets().last().map_or(0, |(offset, _)| *offset)..];
+        let pairs = self.insets().iter().flat_map(move |(offset, text)| {
             [Piece::Own(&self.own[std::mem::replace(&mut start, *offset)..*offset]), Piece::Shared(text)]
         });
         pairs.chain([Piece::Own(rest)])
@@ -106,11 +124,11 @@ impl Message {
 }
 
 impl Clone for Message {
+    #[inline]
     fn clone(&self) -> Self {
-        let mut copy = Self::new(&self.own.charge.budget, self.own.charge.pool);
-        copy.reserve(self.own.len());
-        copy.append(self);
-        copy
+        let mut own = Buffer::with_capacity(&self.own.account, self.own.len());
+        own.push(&self.own);
+        Self { own, shared: self.shared.clone() }
     }
 }
 

@@ -1,8 +1,9 @@
 //! Bytes that wait for a socket or pipe to take them.
 
-use super::budget::{Budget, Charge, LARGEST_SHELVED, Pool};
+use super::budget::{Budget, Charge, Pool};
 use super::buffer::Buffer;
 use super::message::{Message, Piece};
+use super::shelves::LARGEST_SHELVED;
 use super::text::{Shared, clip};
 use std::collections::VecDeque;
 use std::fmt::{self, Write};
@@ -205,7 +206,7 @@ impl Outbox {
 
     fn escape_front(&mut self) {
         if let Some(Segment::Unescaped(text)) = self.sealed.front_mut() {
-            let (mut escaped, next) = (Buffer::new(&self.tail.charge.budget, self.tail.charge.pool), clip(text, 8192));
+            let (mut escaped, next) = (Buffer::with_capacity(&self.tail.account, 0), clip(text, 8192));
             escape_into(&mut escaped, next.as_bytes());
             *text = text.slice(&text[next.len()..]);
             if text.is_empty() {

@@ -1,32 +1,37 @@
 //! The memory of the last large reply, kept for a moment in case another follows. New pages cost about as much as
 //! reading the reply into them does.
 
-use super::budget::{Budget, Pool};
+use super::budget::{Account, Budget, Pool};
 use crate::limits::HUGE_PAGE_BYTES;
 
-impl Budget {
-    /// For an allocation that is still charged to `pool`, and is about to be refunded.
-    pub(super) fn offer_spare(&self, pool: Pool, mut allocation: Vec<u8>) {
-        if pool == Pool::Reply && allocation.capacity() >= HUGE_PAGE_BYTES {
+impl Account {
+    /// For an allocation that is still charged, and is about to be refunded.
+    pub fn offer_spare(&self, mut allocation: Vec<u8>) {
+        if self.pool == Pool::Reply && allocation.capacity() >= HUGE_PAGE_BYTES {
             drop(self.take_spare());
-            let account = self.account(pool);
-            if account.used.get() <= account.limit / 2 {
+            if self.used.get() <= self.limit / 2 {
                 allocation.clear();
-                account.used.set(account.used.get() + allocation.capacity());
-                *self.spare().borrow_mut() = allocation;
+                self.recharge(0, allocation.capacity());
+                self.spare.replace(allocation);
             }
         }
     }
 
-    pub fn has_spare(&self) -> bool {
-        self.spare().borrow().capacity() > 0
-    }
-
     /// It is no longer charged, and has no capacity if there was none.
     pub fn take_spare(&self) -> Vec<u8> {
-        let (spare, used) = (self.spare().take(), &self.account(Pool::Reply).used);
-        used.set(used.get() - spare.capacity());
+        let spare = self.spare.take();
+        self.recharge(spare.capacity(), 0);
         spare
+    }
+}
+
+impl Budget {
+    pub fn has_spare(&self) -> bool {
+        self.account(Pool::Reply).spare.borrow().capacity() > 0
+    }
+
+    pub fn drop_spare(&self) {
+        self.account(Pool::Reply).take_spare();
     }
 }
 
@@ -53,7 +58,9 @@ mod tests {
         let next = receive(&budget, Pool::Reply, 3 * MIB);
         assert!(!budget.has_spare() && *next == ["0", "1", "2"].map(|digit| digit.repeat(MIB)).concat());
         drop(next);
-        assert_eq!((budget.take_spare().capacity(), budget.total_used()), (3 * MIB, 0));
+        assert_eq!(budget.total_used(), 3 * MIB);
+        budget.drop_spare();
+        assert_eq!(budget.total_used(), 0);
     }
 
     #[test]

@@ -34,11 +34,13 @@ impl<K: Key, T> Table<K, T> {
         &mut self.slots[id.index()]
     }
 
+    #[inline]
     pub fn get(&self, id: K) -> Option<&T> {
         let (other, value) = self.slots.get(id.index())?.as_ref()?;
         (*other == id).then_some(value)
     }
 
+    #[inline]
     pub fn get_mut(&mut self, id: K) -> Option<&mut T> {
         let (other, value) = self.slots.get_mut(id.index())?.as_mut()?;
         (*other == id).then_some(value)

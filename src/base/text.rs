@@ -37,7 +37,7 @@ struct Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.charge.budget.offer_spare(self.charge.pool, std::mem::take(&mut self.text).into_bytes());
+        self.charge.account.offer_spare(std::mem::take(&mut self.text).into_bytes());
     }
 }
 

@@ -51,6 +51,7 @@ fn judge_origin(access: &Access, origin: &[u8], responder: &mut Responder) -> Re
     if is_allowed || !is_web { Ok(()) } else { Err(Fault::http(403, "This Origin is not allowed (--cors)")) }
 }
 
+#[inline]
 pub fn check_host(access: &Access, host: Option<&[u8]>) -> Result<(), Fault> {
     let Some(hosts) = &access.allowed_hosts else { return Ok(()) };
     let host = host.and_then(|host| str::from_utf8(host).ok());

@@ -17,6 +17,8 @@ use crate::hub::ports::{Order, StreamId};
 use crate::limits;
 use crate::rpc::fault::Fault;
 
+/// Its tag is asked for many times a call, and is quicker to read as a byte of its own.
+#[repr(u8)]
 enum Phase {
     Idle,
     Head,
@@ -46,6 +48,7 @@ impl Http {
         Self { phase: Phase::Idle, responder: Responder::default(), deadline: Some(now + limits::IDLE_CONNECTION) }
     }
 
+    #[inline]
     pub(super) fn appetite(&self) -> Appetite {
         match &self.phase {
             Phase::Idle => Appetite::Idle,

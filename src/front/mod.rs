@@ -37,6 +37,7 @@ pub enum Front {
 }
 
 impl Front {
+    #[inline]
     pub fn appetite(&self) -> Appetite {
         match self {
             Self::Http(http) => http.appetite(),
@@ -46,6 +47,7 @@ impl Front {
         }
     }
 
+    #[inline]
     pub fn deadline(&self) -> Option<Time> {
         match self {
             Self::Http(http) => http.deadline,

@@ -139,7 +139,21 @@ impl Response {
 
     /// Returns the response's first deadline.
     pub fn start(&mut self, context: &mut Context, responder: &mut Responder) -> Option<Time> {
-        (self.form == Form::Standing).then(|| self.keep_alive(context, responder)).flatten()
+        let is_accepted = self.stream.is_some_and(|stream| context.hub.take_acceptance(stream));
+        match self.form {
+            Form::Standing => self.keep_alive(context, responder),
+            _ if is_accepted => self.deadline_once_accepted(context),
+            _ => None,
+        }
+    }
+
+    /// When the head leaves, if no message has come by then.
+    fn deadline_once_accepted(&self, context: &Context) -> Option<Time> {
+        match self.form {
+            Form::Json => None,
+            _ if self.is_eager => Some(context.hub.now + limits::HEAD_DELAY),
+            _ => next_comment(context),
+        }
     }
 
     /// Returns when to do it again.
@@ -176,11 +190,7 @@ impl Response {
         match order {
             Order::Identify(name) => responder.session = Some(name),
             Order::RetryAfter(seconds) => responder.retry_after = seconds,
-            Order::Accepted if self.form == Form::Json || deadline.is_some() => {}
-            Order::Accepted => {
-                *deadline =
-                    if self.is_eager { Some(context.hub.now + limits::HEAD_DELAY) } else { next_comment(context) }
-            }
+            Order::Accepted => *deadline = deadline.or_else(|| self.deadline_once_accepted(context)),
             Order::Opened(secret) => {
                 self.begin(context, responder);
                 if let Form::Channel(path) = &self.form {

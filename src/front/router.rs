@@ -50,6 +50,7 @@ pub fn public_route(config: &Config, head: &Head) -> Option<Route> {
 }
 
 /// The server whose `endpoint` the path names, and the part of the path before that.
+#[inline]
 fn mounted<'a>(hub: &Hub, path: &'a str, endpoint: &str) -> Option<(ServerId, &'a str)> {
     let (mount, _) = path
         .split_at_checked(path.len().checked_sub(endpoint.len())?)

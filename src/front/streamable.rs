@@ -86,6 +86,7 @@ impl Endpoint<'_, '_> {
         self.read_version().map(|()| session)
     }
 
+    #[inline]
     fn read_version(&mut self) -> Result<(), Fault> {
         let Some(stated) = &self.headers.mirrored.version else { return Ok(()) };
         if let Stated::Legacy(version) = *stated {
@@ -102,6 +103,7 @@ impl Endpoint<'_, '_> {
     }
 
     /// Finds out who sent a legacy message that is not `initialize`.
+    #[inline]
     fn identify(&mut self) -> Result<(), Fault> {
         let (hub, server) = (&self.context.hub, self.sender.server);
         // The merged endpoint serves a client without a session too, as its stateless entries would.
@@ -197,6 +199,7 @@ impl Endpoint<'_, '_> {
         self.request(text, request).inspect_err(|fault| self.context.hub.end_session(session, fault))
     }
 
+    #[inline]
     fn request(&mut self, text: &Text, request: &Incoming) -> Result<Served, Fault> {
         let (form, carrier) = self.form(request.era(), request.method)?;
         let exchange = self.context.hub.open_exchange(carrier, self.sender.session, None)?;

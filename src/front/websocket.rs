@@ -16,6 +16,7 @@ use crate::hub::ports::{Caller, Order, ServerId};
 use crate::limits::LABEL_BYTES;
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
+use crate::sys::bytes::as_text;
 
 /// The header lines that complete the handshake.
 pub struct Upgrade(String);
@@ -87,7 +88,7 @@ impl WebSocket {
     pub(super) fn handle_input(&mut self, context: &mut Context, input: &mut &[u8]) {
         match self.decoder.decode(context.inbox, input) {
             Ok(None) => {}
-            Ok(Some(Packet::Data { payload, is_text })) if is_text && simdutf8::basic::from_utf8(&payload).is_err() => {
+            Ok(Some(Packet::Data { payload, is_text })) if is_text && as_text(&payload).is_none() => {
                 self.close(context, Closure(1007, "the text is not UTF-8"));
             }
             Ok(Some(Packet::Data { payload, .. })) => {

@@ -48,14 +48,17 @@ impl Context {
         (self.random)()
     }
 
+    #[inline]
     pub fn act(&mut self, action: Action) {
         self.actions.push_back(action);
     }
 
+    #[inline]
     pub fn order(&mut self, conn: ConnId, order: Order) {
         self.act(Action::Front(conn, order));
     }
 
+    #[inline]
     pub fn command(&mut self, link: LinkId, command: Command) {
         self.act(Action::Back(link, command));
     }
@@ -69,6 +72,7 @@ impl Context {
         !self.actions.is_empty() || self.splice.has_edits()
     }
 
+    #[inline]
     pub fn poll_action(&mut self) -> Option<Action> {
         let action = self.actions.pop_front();
         if action.is_none() {

@@ -101,7 +101,7 @@ pub struct Post {
 pub enum Command {
     Start(Rc<ServerConfig>, Variables),
     /// The `Post` is there for remotes only.
-    Send(Message, Option<Post>),
+    Send(Message, Option<Box<Post>>),
     /// A request that a remote is working on is no longer awaited.
     Abandon,
     Measure,

@@ -142,6 +142,7 @@ impl EventId {
     }
 
     /// How many bytes `push_to` writes.
+    #[inline]
     pub fn text_len(self) -> usize {
         let digits = |number: u64| number.checked_ilog10().unwrap_or(0) as usize + 1;
         digits(self.stream) + "-".len() + digits(self.sequence) + if self.is_last { "-end".len() } else { 0 }

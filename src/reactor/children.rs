@@ -164,7 +164,9 @@ impl<O: Os> Reactor<O> {
             Command::Send(message, _) if child.duplex.output.is_some() => {
                 child.duplex.outbox.push_message(&message);
                 child.duplex.outbox.push_array(b"\n");
-                self.mark_dirty(Peer::Child(id));
+                if child.duplex.becomes_dirty() {
+                    self.dirty.push_back(Peer::Child(id));
+                }
             }
             // Until its exec, it would show the gateway's memory.
             Command::Measure if matches!(child.start, Start::Pending | Start::Failed(_)) => {

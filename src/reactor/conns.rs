@@ -6,7 +6,7 @@ use super::{Alarm, Peer, Reactor};
 use crate::base::arena::Key;
 use crate::base::budget::{Budget, Charge, Pool};
 use crate::base::inbox::Inbox;
-use crate::base::timers::Timer;
+use crate::base::timers::{Timer, Timers};
 use crate::base::{Time, earliest};
 use crate::config::one_off::ToolCommand;
 use crate::front::command::Command;
@@ -94,6 +94,16 @@ impl Conn {
             && !budget.is_overdrawn(Pool::Reply)
     }
 
+    #[inline(always)]
+    fn arm(&mut self, timers: &mut Timers<Alarm>, id: ConnId) {
+        let waits_only_for_front =
+            self.duplex.blocked_since.is_none() && self.duplex.starved_since.is_none() && self.linger_until.is_none();
+        if let Some(due) = if waits_only_for_front { self.front.deadline() } else { self.deadline() } {
+            timers.advance(&mut self.timer, Alarm::Peer(Peer::Conn(id)), due);
+        }
+    }
+
+    #[inline(never)]
     fn deadline(&self) -> Option<Time> {
         // Whoever started the gateway may read its stdout as slowly as it likes.
         let write = self.duplex.blocked_since.filter(|_| !self.is_stdio()).map(|since| since + limits::WRITE_TIMEOUT);
@@ -147,20 +157,18 @@ impl<O: Os> Reactor<O> {
                 gate: &mut self.logins.gate,
             },
         );
-        if conn.duplex.has_output() || conn.front.appetite() == Appetite::Closing {
-            self.mark_dirty(Peer::Conn(id));
+        conn.arm(&mut self.timers, id);
+        if (conn.duplex.has_output() || conn.front.appetite() == Appetite::Closing) && conn.duplex.becomes_dirty() {
+            self.dirty.push_back(Peer::Conn(id));
         }
-        self.arm_conn(id);
     }
 
     fn arm_conn(&mut self, id: ConnId) {
-        if let Some((conn, due)) = self.conns.get_mut(id).and_then(|conn| conn.deadline().map(|due| (conn, due))) {
-            self.timers.advance(&mut conn.timer, Alarm::Peer(Peer::Conn(id)), due);
-        }
+        self.conns.get_mut(id).into_iter().for_each(|conn| conn.arm(&mut self.timers, id));
     }
 
     pub(super) fn serve_conn(&mut self, id: ConnId, scratch: &mut [u8]) {
-        let has_appetite = |conn: &&mut Conn| conn.has_appetite(&self.budget);
+        let has_appetite = |conn: &&mut Conn| conn.pipelined.is_some() && conn.has_appetite(&self.budget);
         if let Some(mut pipelined) = self.conns.get_mut(id).filter(has_appetite).and_then(|conn| conn.pipelined.take())
         {
             self.feed(id, &pipelined.take());
@@ -299,11 +307,13 @@ impl<O: Os> Reactor<O> {
         let Ok(has_more) = conn.duplex.flush(&mut self.os, self.hub.now) else { return self.close_conn(id) };
         let has_caught_up = conn.duplex.outbox.len() <= limits::BACKLOG_BYTES;
         conn.behind_shared_since.take_if(|_| has_caught_up);
-        let resumed = if has_caught_up { std::mem::take(&mut conn.paused_links) } else { SmallVec::new() };
+        let has_paused_links = !conn.paused_links.is_empty();
         let has_input = (conn.pipelined.is_some() || conn.duplex.is_readable) && conn.has_appetite(&self.budget);
         let is_over = conn.front.appetite() == Appetite::Closing || (conn.duplex.input.is_none() && !conn.is_stdio());
         let is_finished = is_over && !conn.duplex.has_output() && conn.linger_until.is_none();
-        resumed.into_iter().for_each(|link| self.resume_back(link));
+        if has_caught_up && has_paused_links {
+            std::mem::take(&mut conn.paused_links).into_iter().for_each(|link| self.resume_back(link));
+        }
         if has_more {
             self.mark_dirty(Peer::Conn(id));
         }

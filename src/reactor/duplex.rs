@@ -60,6 +60,16 @@ impl Duplex {
         self.has_hung_up |= event.has_hung_up;
     }
 
+    /// Returns whether it has to be queued for writing.
+    pub fn becomes_dirty(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_dirty, true)
+    }
+
+    /// Returns whether it has to be queued for reading.
+    pub fn becomes_ready(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_queued, true)
+    }
+
     /// `None` means that there is nothing for now, and 0 that there never will be.
     pub fn read(&mut self, os: &mut impl Os, buffer: &mut [u8], now: Time) -> io::Result<Option<usize>> {
         let Some(handle) = self.input.filter(|_| self.is_readable) else { return Ok(None) };
@@ -91,6 +101,7 @@ impl Duplex {
         self.starved_since = None;
     }
 
+    #[inline]
     pub fn has_output(&self) -> bool {
         !self.outbox.is_empty() || self.tls.as_ref().is_some_and(|tls| tls.wants_write())
     }

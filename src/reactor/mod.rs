@@ -235,12 +235,17 @@ impl<O: Os> Reactor<O> {
         if role != Role::ChildStderr {
             duplex.note(event);
         }
-        if event.is_writable && duplex.has_output() {
-            self.mark_dirty(peer);
+        let (is_dirty, is_ready) =
+            (event.is_writable && duplex.has_output() && duplex.becomes_dirty(), duplex.becomes_ready());
+        if is_dirty {
+            self.dirty.push_back(peer);
         }
-        self.mark_ready(peer);
+        if is_ready {
+            self.ready.push_back(peer);
+        }
     }
 
+    #[inline]
     fn duplex(&mut self, peer: Peer) -> Option<&mut Duplex> {
         match peer {
             Peer::Conn(id) => self.conns.get_mut(id).map(|conn| &mut conn.duplex),
@@ -250,13 +255,13 @@ impl<O: Os> Reactor<O> {
     }
 
     fn mark_ready(&mut self, peer: Peer) {
-        if self.duplex(peer).is_some_and(|duplex| !std::mem::replace(&mut duplex.is_queued, true)) {
+        if self.duplex(peer).is_some_and(Duplex::becomes_ready) {
             self.ready.push_back(peer);
         }
     }
 
     fn mark_dirty(&mut self, peer: Peer) {
-        if self.duplex(peer).is_some_and(|duplex| !std::mem::replace(&mut duplex.is_dirty, true)) {
+        if self.duplex(peer).is_some_and(Duplex::becomes_dirty) {
             self.dirty.push_back(peer);
         }
     }
@@ -290,7 +295,7 @@ impl<O: Os> Reactor<O> {
                 Alarm::Sweep => self.sweep(false),
                 Alarm::Accept => self.listener.is_paused = false,
                 Alarm::Pressure => self.relieve_pressure(),
-                Alarm::SpareMemory => drop(self.budget.take_spare()),
+                Alarm::SpareMemory => self.budget.drop_spare(),
                 Alarm::Watchdog => self.watch(),
                 Alarm::Shutdown => {}
             }

@@ -87,7 +87,7 @@ impl<O: Os> Reactor<O> {
                 self.hub.now + limits::SPARE_MEMORY_AGE,
             );
         } else {
-            drop(self.budget.take_spare());
+            self.budget.drop_spare();
         }
     }
 

@@ -52,7 +52,7 @@ impl<O: Os> Reactor<O> {
     pub(super) fn command_remote(&mut self, link: LinkId, command: Command) {
         let Some(back) = remote_of(&mut self.backs, link) else { return };
         match command {
-            Command::Send(message, Some(post)) => back.remote.send(message, post),
+            Command::Send(message, Some(post)) => back.remote.send(message, *post),
             Command::Abandon => back.remote.abandon(),
             Command::Stop => {
                 back.remote.stop();

@@ -35,6 +35,7 @@ pub fn readable_id(text: &str) -> Option<&str> {
 }
 
 /// The number that the gateway gave a request, even if the server has turned it into a string.
+#[inline]
 pub fn upstream_id(value: &str) -> Option<u64> {
     value.parse().ok().or_else(|| {
         let digits = value.trim_matches('"');
@@ -48,11 +49,13 @@ pub fn same_id(left: &str, right: &str) -> bool {
 }
 
 impl<'a> Envelope<'a> {
+    #[inline(never)]
     pub fn scan(text: &'a str) -> Result<Self, Fault> {
         Self::read(text, &Outline::UNKNOWN)
     }
 
     /// Like `scan`, with the outline that validating this text gave.
+    #[inline(always)]
     pub fn read(text: &'a str, outline: &Outline) -> Result<Self, Fault> {
         let [version, id, method, params, result, error] =
             json::pick_outlined!(text, text, outline.outer(), ["jsonrpc", "id", "method", "params", "result", "error"])

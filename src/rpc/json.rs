@@ -6,6 +6,7 @@ use crate::base::gathered::Gathered;
 use crate::base::text::{Frame, Shared, Text};
 use crate::limits::{ID_BYTES, JSON_DEPTH};
 use crate::syntax::{self, Flaw, Pass, Place};
+use crate::sys::bytes::as_text;
 use serde::de::IgnoredAny;
 use std::borrow::Cow;
 use std::fmt;
@@ -59,7 +60,7 @@ pub fn validate_in<'a>(
 ) -> Result<Text<'a>, Box<Invalid>> {
     match frame {
         Frame::Borrowed(bytes) => {
-            let value = trim(simdutf8::basic::from_utf8(bytes).map_err(|_| Invalid::new(NOT_UTF8, bytes))?);
+            let value = trim(as_text(bytes).ok_or_else(|| Invalid::new(NOT_UTF8, bytes))?);
             pass.finish(value).map_err(|flaw| Invalid::of_flaw(flaw, value))?;
             Ok(if pass.outline.has_line_break {
                 on_one_line(Shared::copy(value, budget, pool))

@@ -61,9 +61,13 @@ pub struct Pass {
     pub outline: Outline,
 }
 
+#[inline(always)]
 fn digits_end(bytes: &[u8], start: usize) -> Option<usize> {
-    let count = bytes.get(start..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    (count > 0).then_some(start + count)
+    let mut at = start;
+    while bytes.get(at).is_some_and(u8::is_ascii_digit) {
+        at += 1;
+    }
+    (at > start).then_some(at)
 }
 
 /// The offset after the number, `true`, `false` or `null` at `start`.
@@ -95,6 +99,13 @@ fn after_blanks<'a>(rest: &'a [u8], has_line_break: &mut bool) -> &'a [u8] {
     rest
 }
 
+#[inline(always)]
+fn skip_blanks(rest: &mut &[u8], has_line_break: &mut bool) {
+    if let [..=b' ', ..] = rest {
+        *rest = after_blanks(rest, has_line_break);
+    }
+}
+
 /// Takes the next byte that is not blank.
 #[inline(always)]
 fn take(rest: &mut &[u8], has_line_break: &mut bool) -> Result<u8, Flaw> {
@@ -104,6 +115,16 @@ fn take(rest: &mut &[u8], has_line_break: &mut bool) -> Result<u8, Flaw> {
     };
     *rest = after;
     Ok(byte)
+}
+
+/// Where any key lies that `rest` begins with, and what follows its colon.
+#[inline(never)]
+fn unusual_key<'a>(bytes: &'a [u8], mut rest: &'a [u8], has_line_break: &mut bool) -> Option<([usize; 2], &'a [u8])> {
+    take(&mut rest, has_line_break).ok().filter(|&byte| byte == b'"')?;
+    let start = bytes.len() - rest.len();
+    let end = strings::content_end(bytes, start);
+    rest = after_quote(bytes, end).ok()?;
+    (take(&mut rest, has_line_break) == Ok(b':')).then_some(([start, end], rest))
 }
 
 #[inline(always)]
@@ -140,58 +161,53 @@ impl Pass {
             if IS_PART {
                 (self.at, self.depth, self.counts) = (offset(rest), depth, [levels[0].count, levels[1].count]);
             }
-            let mut byte = take(&mut rest, breaks)?;
             if closer == b'}' {
-                if byte != b'"' {
-                    return Err(Flaw::Malformed);
-                }
-                let key_start = offset(rest);
-                rest = match strings::after_short_string(rest) {
-                    Some(after) => after,
-                    None => after_quote(bytes, strings::content_end(bytes, key_start))?,
+                let key;
+                (key, rest) = match strings::short_string(rest) {
+                    Some((len, b':')) => ([offset(rest) + 1, offset(rest) + len - 1], &rest[len + 1..]),
+                    Some(_) | None => unusual_key(bytes, rest, breaks).ok_or(Flaw::Malformed)?,
                 };
-                let key_end = offset(rest) - 1;
-                if take(&mut rest, breaks)? != b':' {
-                    return Err(Flaw::Malformed);
-                }
-                byte = take(&mut rest, breaks)?;
-                if let Some(place) = levels.get_mut(depth - 1).map(|level| level.current()) {
-                    (place.key, place.value[0]) = ([key_start as u32, key_end as u32], (offset(rest) - 1) as u32);
+                if let Some(level) = levels.get_mut(depth.wrapping_sub(1)) {
+                    skip_blanks(&mut rest, breaks);
+                    let place = level.current();
+                    (place.key, place.value[0]) = ([key[0] as u32, key[1] as u32], offset(rest) as u32);
                 }
             }
-            if byte == b'"' {
-                rest = match strings::after_short_string(rest) {
-                    Some(after) => after,
-                    None => {
+            if let Some((len, _)) = strings::short_string(rest) {
+                rest = &rest[len..];
+            } else {
+                match take(&mut rest, breaks)? {
+                    opener @ (b'{' | b'[') => {
+                        // Each closing bracket comes two after its opening one in ASCII.
+                        self.closers.set(depth + 1, opener + 2)?;
+                        skip_blanks(&mut rest, breaks);
+                        if *rest.first().ok_or(Flaw::Malformed)? != opener + 2 {
+                            (closer, depth) = (opener + 2, depth + 1);
+                            continue;
+                        }
+                        rest = &rest[1..];
+                    }
+                    b'"' => {
                         let start = offset(rest);
                         let from = if self.string.start == start { self.string.end } else { start };
                         self.string = start..strings::content_end(bytes, from);
-                        after_quote(bytes, self.string.end)?
+                        rest = after_quote(bytes, self.string.end)?;
                     }
-                };
-            } else if byte == b'{' || byte == b'[' {
-                // Each closing bracket comes two after its opening one in ASCII.
-                self.closers.set(depth + 1, byte + 2)?;
-                let mut after = rest;
-                if take(&mut after, breaks)? != byte + 2 {
-                    (closer, depth) = (byte + 2, depth + 1);
-                    continue;
+                    _ => rest = &bytes[scalar_end(bytes, offset(rest) - 1).ok_or(Flaw::Malformed)?..],
                 }
-                rest = after;
-            } else {
-                rest = &bytes[scalar_end(bytes, offset(rest) - 1).ok_or(Flaw::Malformed)?..];
             }
             // A value has ended, and so may the containers around it.
             loop {
                 if depth == 0 {
                     return if rest.is_empty() { Ok(()) } else { Err(Flaw::Malformed) };
                 }
-                if let Some(level) = levels.get_mut(depth - 1).filter(|_| closer == b'}') {
+                if depth <= levels.len() && closer == b'}' {
+                    let level = &mut levels[depth - 1];
                     level.current().value[1] = offset(rest) as u32;
                     level.count += 1;
                 }
                 match take(&mut rest, breaks)? {
-                    b',' => break,
+                    b',' => break skip_blanks(&mut rest, breaks),
                     byte if byte == closer => (closer, depth) = (self.closers.get(depth - 1), depth - 1),
                     _ => return Err(Flaw::Malformed),
                 }

@@ -30,12 +30,13 @@ pub fn next_special(bytes: &[u8], mut at: usize) -> Option<usize> {
     (bits != 0).then(|| at + bits.trailing_zeros() as usize)
 }
 
-/// What follows the string whose content begins `rest`, if it is as short and plain as most are.
+/// The length of the string that `rest` begins with, if it is as short and plain as most are, and the byte after it.
 #[inline(always)]
-pub(super) fn after_short_string(rest: &[u8]) -> Option<&[u8]> {
-    let chunk = rest.first_chunk()?;
-    let at = special_bits(chunk).trailing_zeros() as usize;
-    (*chunk.get(at)? == b'"').then(|| &rest[at + 1..])
+pub(super) fn short_string(rest: &[u8]) -> Option<(usize, u8)> {
+    let chunk @ [b'"', content @ .., _] = rest.first_chunk::<18>()? else { return None };
+    // Without any special byte, the last one is tried, and is no quote.
+    let at = (special_bits(content) | 1 << 15).trailing_zeros() as usize;
+    (content[at] == b'"').then(|| (at + 2, chunk[at + 2]))
 }
 
 /// How far a string's content is right, from `at` on. The string is whole if a quote stands there.

@@ -1,5 +1,6 @@
 //! The few steps on bytes that every message takes many times, and that safe code makes several times dearer.
 
+use std::mem::MaybeUninit;
 use std::ptr;
 
 /// One bit for each byte that ends a plain run in a JSON string: a quote, a backslash or a control character.
@@ -46,27 +47,42 @@ pub fn try_append<const N: usize>(vec: &mut Vec<u8>, bytes: &[u8; N]) -> bool {
     true
 }
 
-/// The same for a slice. musl's memcpy takes longer to start than this takes to copy a short one.
-#[inline(never)]
+/// The same for a slice.
+#[inline(always)]
 pub fn try_append_slice(vec: &mut Vec<u8>, bytes: &[u8]) -> bool {
-    let (len, from) = (bytes.len(), bytes.as_ptr());
-    let Some(room) = vec.spare_capacity_mut().get_mut(..len) else { return false };
-    let to = room.as_mut_ptr().cast::<u8>();
+    let Some(room) = vec.spare_capacity_mut().get_mut(..bytes.len()) else { return false };
+    copy(room, bytes);
+    // SAFETY: these bytes have just been written.
+    unsafe { vec.set_len(vec.len() + bytes.len()) };
+    true
+}
+
+/// Fills `room` from `bytes`, which is as long. musl's memcpy takes longer to start than this takes for a short one.
+#[inline(never)]
+fn copy(room: &mut [MaybeUninit<u8>], bytes: &[u8]) {
+    let (len, from, to) = (bytes.len().min(room.len()), bytes.as_ptr(), room.as_mut_ptr().cast::<u8>());
     // SAFETY: both have `len` bytes and cannot overlap. Each arm writes all of them, in pieces that lie within `len`.
     unsafe {
-        vec.set_len(vec.len() + len);
-        match len {
-            0 => {}
-            1..4 => [0, len / 2, len - 1].into_iter().for_each(|at| *to.add(at) = *from.add(at)),
-            4..8 => copy_ends::<4>(from, to, len),
-            8..16 => copy_ends::<8>(from, to, len),
-            16..32 => copy_ends::<16>(from, to, len),
-            32..64 => copy_ends::<32>(from, to, len),
-            64..128 => copy_ends::<64>(from, to, len),
-            _ => ptr::copy_nonoverlapping(from, to, len),
+        if len >= 32 {
+            if len <= 64 {
+                copy_ends::<32>(from, to, len)
+            } else if len <= 128 {
+                copy_ends::<64>(from, to, len)
+            } else {
+                ptr::copy_nonoverlapping(from, to, len)
+            }
+        } else if len >= 16 {
+            copy_ends::<16>(from, to, len);
+        } else if len >= 8 {
+            copy_ends::<8>(from, to, len);
+        } else if len >= 4 {
+            copy_ends::<4>(from, to, len);
+        } else if len >= 2 {
+            copy_ends::<2>(from, to, len);
+        } else if len == 1 {
+            *to = *from;
         }
     }
-    true
 }
 
 /// # Safety
@@ -77,6 +93,17 @@ unsafe fn copy_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         ptr::copy_nonoverlapping(from, to, N);
         ptr::copy_nonoverlapping(from.add(len - N), to.add(len - N), N);
+    }
+}
+
+/// The bytes as text, if they are UTF-8. Most are ASCII, which is quicker to see.
+#[inline]
+pub fn as_text(bytes: &[u8]) -> Option<&str> {
+    let add = |sum: u128, chunk: &[u8; 16]| sum | u128::from_ne_bytes(*chunk);
+    match bytes.last_chunk().map(|last| bytes.as_chunks().0.iter().fold(add(0, last), add)) {
+        // SAFETY: the chunks and the last 16 bytes cover all, and no byte has its top bit set.
+        Some(sum) if sum & (u128::MAX / 255 * 0x80) == 0 => Some(unsafe { str::from_utf8_unchecked(bytes) }),
+        Some(_) | None => simdutf8::basic::from_utf8(bytes).ok(),
     }
 }
 
@@ -115,6 +142,16 @@ mod tests {
             assert!(try_append(&mut vec, b"<") && try_append_slice(&mut vec, &source[..len]));
             assert!(!try_append(&mut vec, b">>") && !try_append_slice(&mut vec, b">>") && try_append(&mut vec, b">"));
             assert_eq!(vec, [b"<", &source[..len], b">"].concat());
+        }
+    }
+
+    #[test]
+    fn a_stray_byte_anywhere_is_not_text() {
+        for (len, at) in (1..50).flat_map(|len| (0..len).map(move |at| (len, at))) {
+            let mut bytes = vec![b'x'; len];
+            assert_eq!(as_text(&bytes), Some(&*"x".repeat(len)));
+            bytes[at] = 0x80;
+            assert_eq!(as_text(&bytes), None);
         }
     }
 

@@ -78,6 +78,7 @@ pub(super) struct ReplyTo {
 }
 
 impl ReplyTo {
+    #[inline]
     pub fn new(stream: StreamId, request: &Incoming) -> Self {
         let id = request.envelope.id.unwrap_or_default().into();
         Self { stream, id, progress_token: request.progress_token.map(Into::into) }

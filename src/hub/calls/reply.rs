@@ -68,6 +68,7 @@ impl Call {
     }
 
     /// The reply in the client's era and under its id, with its HTTP status.
+    #[inline]
     pub fn write_reply(
         &self,
         cx: &mut Context,

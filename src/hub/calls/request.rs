@@ -144,6 +144,7 @@ impl Call {
     }
 
     /// The server owes a reply under this id from now on.
+    #[inline]
     pub fn note_sent(&mut self, cx: &Context, to: Destination, text: &Text, request: &Incoming, upstream: u64) {
         self.last_progress = cx.now;
         if let State::Listening { upstream: listen_id, .. } = &mut self.state {
@@ -158,6 +159,7 @@ impl Call {
 
 impl Calls {
     /// Finishes the request that `translate` began, under the id that the link will expect.
+    #[inline]
     pub fn write_request(
         &mut self,
         cx: &mut Context,

@@ -1,8 +1,8 @@
 //! Choosing a stream for a message, sending it, and sending it again to a client that resumes.
 
-use super::Clients;
 use super::replay::{Content, Event};
-use super::stream::{Exchange, Settled};
+use super::stream::{Acceptance, Exchange, Settled};
+use super::{Clients, remove_from};
 use crate::base::budget::Pool;
 use crate::base::bug::{Checked, required};
 use crate::base::message::Message;
@@ -68,6 +68,24 @@ impl Clients {
         Ok(())
     }
 
+    /// The call will not be refused any more, so its response may begin.
+    #[inline]
+    pub fn accept(&mut self, cx: &mut Context, id: StreamId) -> Checked {
+        match &mut self.streams.require_mut(id)?.acceptance {
+            Acceptance::Unasked { is_accepted } => *is_accepted = true,
+            Acceptance::Asked => self.order(cx, id, Order::Accepted)?,
+        }
+        Ok(())
+    }
+
+    /// Whether a call of this new stream has been accepted. It may have been answered, and the stream be gone.
+    #[inline]
+    pub fn take_acceptance(&mut self, id: StreamId) -> bool {
+        let before =
+            self.streams.get_mut(id).map(|stream| std::mem::replace(&mut stream.acceptance, Acceptance::Asked));
+        before == Some(Acceptance::Unasked { is_accepted: true })
+    }
+
     /// Sends a notification, if the stream can carry one and there is memory for it.
     pub fn notify(&mut self, cx: &mut Context, id: StreamId, message: Message) -> Checked {
         if !self.streams.require(id)?.can_stream() {
@@ -118,7 +136,7 @@ impl Clients {
         let stream = required(self.streams.remove(id))?;
         let Some(session_id) = stream.session else { return Ok(()) };
         let session = self.sessions.require_mut(session_id)?;
-        session.exchanges.retain(|other| *other != id);
+        remove_from(&mut session.exchanges, id);
         if stream.own_conn().is_some() {
             session.note_detached(cx, session_id);
         }

@@ -30,6 +30,14 @@ use stream::Stream;
 
 pub type CallList = SmallVec<[CallId; 2]>;
 
+/// Keeps the order. Most are the first in their list, and leave it without a search through the others.
+#[inline]
+fn remove_from<T: Copy + PartialEq>(list: &mut SmallVec<[T; 2]>, id: T) {
+    if let Some(position) = list.iter().position(|&other| other == id) {
+        list.remove(position);
+    }
+}
+
 /// What it means that a stream has lost its connection.
 #[derive(Debug, PartialEq)]
 pub enum Departure {
@@ -202,6 +210,7 @@ impl Clients {
     }
 
     /// The call's reply will leave on this stream.
+    #[inline]
     pub fn expect_reply(&mut self, id: StreamId, call: CallId) -> Checked {
         self.streams.require_mut(id)?.add_call(call);
         Ok(())
@@ -216,7 +225,7 @@ impl Clients {
 
     pub fn remove_call(&mut self, now: Time, id: SessionId, call: CallId) -> Checked {
         let session = self.sessions.require_mut(id)?;
-        session.calls.retain(|other| *other != call);
+        remove_from(&mut session.calls, call);
         session.last_call = now;
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Where messages for a client go: the response to one POST, or a session's standing stream.
 
-use super::CallList;
+use super::{CallList, remove_from};
 use crate::base::budget::{Charge, Pool};
 use crate::base::message::Message;
 use crate::hub::context::Context;
@@ -25,8 +25,19 @@ enum Kind {
     },
 }
 
+/// Whether a response may begin. Most calls are accepted in the step that brings them, and their fronts ask for that.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Acceptance {
+    Unasked {
+        is_accepted: bool,
+    },
+    /// From now on it takes an order.
+    Asked,
+}
+
 pub(super) struct Stream {
     kind: Kind,
+    pub acceptance: Acceptance,
     /// `None` while it has no connection.
     pub carrier: Option<Carrier>,
     pub session: Option<SessionId>,
@@ -45,7 +56,14 @@ pub(super) struct Settled {
 impl Stream {
     fn new(cx: &Context, kind: Kind, carrier: Option<Carrier>, session: Option<SessionId>) -> Result<Self, Fault> {
         let charge = cx.budget.record(size_of::<Self>()).ok_or_else(Fault::out_of_memory)?;
-        Ok(Self { kind, carrier, session, number: None, charge })
+        Ok(Self {
+            kind,
+            acceptance: Acceptance::Unasked { is_accepted: false },
+            carrier,
+            session,
+            number: None,
+            charge,
+        })
     }
 
     pub fn standing(cx: &Context, session: SessionId, channel: Option<ConnId>) -> Result<Self, Fault> {
@@ -115,7 +133,7 @@ impl Stream {
             return Settled { reply, is_last: false };
         };
         *replies_owed -= 1;
-        calls.retain(|other| Some(*other) != call);
+        call.into_iter().for_each(|call| remove_from(calls, call));
         let is_last = *replies_owed == 0;
         let error = |fault: Fault| fault.response(Some(request_id), &cx.budget, Pool::Reply);
         if reply.is_none() && matches!(self.carrier, Some(Carrier::Json(_))) {

@@ -4,6 +4,7 @@
 use crate::base::budget::{Budget, Charge};
 use crate::hub::ports::CallId;
 use crate::limits;
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 /// A task goes on reporting progress after its call has been answered.
@@ -31,26 +32,38 @@ impl Ledger {
         self.last_id
     }
 
+    #[inline]
     pub fn add_call(&mut self, call: CallId) -> u64 {
         let upstream = self.next_id();
         self.owed.push_back((upstream, call));
         upstream
     }
 
+    #[inline]
     fn position(&self, upstream: u64) -> Option<usize> {
         // Most servers answer in order.
-        if self.owed.front()?.0 == upstream {
-            return Some(0);
+        match self.owed.front()?.0.cmp(&upstream) {
+            Ordering::Equal => Some(0),
+            Ordering::Greater => None,
+            Ordering::Less => self.search(upstream),
         }
+    }
+
+    #[inline(never)]
+    fn search(&self, upstream: u64) -> Option<usize> {
         self.owed.binary_search_by_key(&upstream, |&(id, _)| id).ok()
     }
 
+    #[inline]
     pub fn call(&self, upstream: u64) -> Option<CallId> {
         self.position(upstream).map(|index| self.owed[index].1)
     }
 
     pub fn take_call(&mut self, upstream: u64) -> Option<CallId> {
-        let (_, call) = self.owed.remove(self.position(upstream)?)?;
+        let (_, call) = match self.position(upstream)? {
+            0 => self.owed.pop_front(),
+            position => self.owed.remove(position),
+        }?;
         if self.owed.is_empty() {
             self.owed.shrink_to(64);
         }

@@ -284,6 +284,7 @@ impl Link {
     }
 
     /// `mirrored` is the header lines of a request to a modern remote.
+    #[inline]
     pub fn send_call(&mut self, cx: &mut Context, call: CallId, request: Message, mirrored: &str) -> Checked {
         required(self.back.as_mut())?.has_served = true;
         let upstream = self.ledger.add_call(call);
@@ -291,6 +292,7 @@ impl Link {
         Ok(())
     }
 
+    #[inline]
     pub fn call(&self, upstream: u64) -> Option<CallId> {
         self.ledger.call(upstream)
     }

@@ -27,7 +27,7 @@ impl Link {
                 "" => String::new(),
                 _ => format!("MCP-Protocol-Version: {version}\r\n{mirrored}"),
             };
-            Post { purpose, is_modern_request, headers }
+            Box::new(Post { purpose, is_modern_request, headers })
         });
         cx.command(self.id, Command::Send(message, post));
     }

@@ -147,6 +147,12 @@ pub struct Leases {
 }
 
 impl Leases {
+    /// The link that a session has already. Only an `initialize` could be given another.
+    #[inline]
+    pub fn settled_link(&self, session: SessionId, server: ServerId, is_initialize: bool) -> Option<LinkId> {
+        self.session_link(session, server).filter(|_| !is_initialize)
+    }
+
     pub fn choose(&self, need: &Need) -> Choice {
         let shared = || self.shared_link(need.server, need.variables).map_or(Choice::Open(Role::Shared), Choice::Use);
         let starts_over = |lease: &Lease| need.is_initialize && lease.role.is_session() && lease.calls == 0;
@@ -178,6 +184,7 @@ impl Leases {
             .insert(link, Lease { server, variables, role, sessions: BTreeSet::new(), calls: 0, failed_starts: 0 });
     }
 
+    #[inline]
     pub fn add_call(&mut self, link: LinkId, stream: StreamId) -> Checked {
         let lease = self.leases.require_mut(link)?;
         lease.calls += 1;
@@ -187,6 +194,7 @@ impl Leases {
         Ok(())
     }
 
+    #[inline]
     pub fn remove_call(&mut self, link: LinkId) -> Checked<Release> {
         let lease = self.leases.require_mut(link)?;
         lease.calls -= 1;
@@ -212,6 +220,7 @@ impl Leases {
         self.watched.iter().filter(|(_, links)| links.contains(&link)).map(|(call, _)| call).collect()
     }
 
+    #[inline]
     pub fn link_among(&self, links: &[LinkId], server: ServerId) -> Option<LinkId> {
         links.iter().copied().find(|&link| self.leases.require(link).is_ok_and(|lease| lease.server == server))
     }
@@ -307,6 +316,7 @@ impl Leases {
         self.by_session.get(session).map_or(&[], |links| links)
     }
 
+    #[inline]
     pub fn session_link(&self, session: SessionId, server: ServerId) -> Option<LinkId> {
         self.link_among(self.session_links(session), server)
     }

@@ -186,8 +186,13 @@ impl Hub {
     }
 
     /// A step that fails leaves its call open, and perhaps half edited.
+    #[inline]
     pub(super) fn fail_on(&mut self, id: CallId, outcome: Result<(), Fault>) -> Checked {
-        let Err(fault) = outcome else { return Ok(()) };
+        outcome.or_else(|fault| self.fail_step(id, fault))
+    }
+
+    #[cold]
+    fn fail_step(&mut self, id: CallId, fault: Fault) -> Checked {
         self.cx.splice.discard();
         self.fail_call(id, &fault)
     }

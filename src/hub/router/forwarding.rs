@@ -1,13 +1,13 @@
 //! Sends a call's request to its server.
 
 use super::Hub;
-use super::lookups::destination;
+use super::lookups::{destination, patience_with};
 use crate::base::bug::{Checked, required};
 use crate::base::message::Message;
 use crate::base::text::Text;
 use crate::hub::calls::SessionFacts;
 use crate::hub::facts::Role;
-use crate::hub::ports::{CallId, LinkId, Order};
+use crate::hub::ports::{CallId, LinkId};
 use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::version::Era;
 use crate::rpc::fault::Fault;
@@ -22,12 +22,10 @@ impl Hub {
         retry: Option<Message>,
     ) -> Result<(), Fault> {
         let link_id = self.link_of(id)?;
-        let (call, link) = (self.calls.get(id)?, self.links.get(link_id)?);
-        let header_lines =
-            call.header_lines(destination(link, &self.leases, link_id)?, request, self.links.header_rules(link))?;
+        let header_lines = self.header_lines(id, link_id, request)?;
         self.prepare_link(id, link_id)?;
 
-        let (call, link) = (self.calls.get(id)?, self.links.get(link_id)?);
+        let (call, link) = (self.calls.get(id)?, self.links.get_mut(link_id)?);
         let to = destination(link, &self.leases, link_id)?;
         let mut session_facts = None;
         if let (Era::Legacy, Era::Modern, Some(session)) = (call.era(), to.era(), call.session()) {
@@ -40,9 +38,19 @@ impl Hub {
             self.audiences.note_call(link_id, call.caller());
         }
         let message = self.calls.write_request(&mut self.cx, id, to, text, request, link.next_id())?;
-        self.links.get_mut(link_id)?.send_call(&mut self.cx, id, message, &header_lines)?;
-        self.accept(id)?;
-        Ok(self.set_deadline(id)?)
+        link.send_call(&mut self.cx, id, message, &header_lines)?;
+        let call = self.calls.get_mut(id)?;
+        call.set_deadline(&mut self.cx, patience_with(link, &self.config));
+        Ok(self.clients.accept(&mut self.cx, required(call.stream())?)?)
+    }
+
+    #[inline]
+    fn header_lines(&self, id: CallId, link_id: LinkId, request: &Incoming) -> Result<String, Fault> {
+        let (call, link) = (self.calls.get(id)?, self.links.get(link_id)?);
+        if !call.needs_schemas(false) && !link.config().is_remote() {
+            return Ok(String::new());
+        }
+        call.header_lines(destination(link, &self.leases, link_id)?, request, self.links.header_rules(link))
     }
 
     /// Asks the server beforehand for the notifications that this call's client is to get.
@@ -76,7 +84,7 @@ impl Hub {
 
     /// The call will not be refused any more, so its response may begin.
     pub(super) fn accept(&mut self, id: CallId) -> Checked {
-        self.clients.order(&mut self.cx, required(self.calls.get(id)?.stream())?, Order::Accepted)
+        self.clients.accept(&mut self.cx, required(self.calls.get(id)?.stream())?)
     }
 
     pub(super) fn set_deadline(&mut self, id: CallId) -> Checked {

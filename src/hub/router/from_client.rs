@@ -53,6 +53,11 @@ impl Hub {
         self.clients.open_exchange(&mut self.cx, carrier, session, batch)
     }
 
+    /// A front asks this once it has handed over a stream's requests. A later acceptance comes as an order.
+    pub fn take_acceptance(&mut self, stream: StreamId) -> bool {
+        self.clients.take_acceptance(stream)
+    }
+
     pub fn resume(&mut self, conn: ConnId, session: SessionId, after: Option<EventId>) -> Result<Resumption, Fault> {
         self.check_session(Some(session))?;
         self.clients.resume(&mut self.cx, conn, session, after)

@@ -55,6 +55,7 @@ impl Hub {
         self.handle_outlined(id, text, part, &Outline::UNKNOWN, about);
     }
 
+    #[inline(never)]
     fn handle_outlined(&mut self, id: LinkId, text: &Text, part: &str, outline: &Outline, about: Option<u64>) {
         let Ok(message) = &Envelope::read(part, outline) else {
             let clue = if json::get(part, "jsonrpc").is_some() { Clue::of_object(part) } else { Clue::Unknown };

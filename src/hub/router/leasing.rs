@@ -33,7 +33,12 @@ impl Hub {
             return Ok(link);
         }
         let (server, stream) = (call.server(), required(call.stream())?);
-        let link = self.choose_link(id, request, server)?;
+        let link =
+            match call.session().and_then(|session| self.leases.settled_link(session, server, request.is_initialize()))
+            {
+                Some(link) => link,
+                None => self.choose_link(id, request, server)?,
+            };
         self.leases.add_call(link, stream)?;
         self.calls.get_mut(id)?.bind(link);
         Ok(link)
@@ -50,6 +55,7 @@ impl Hub {
         Ok(link)
     }
 
+    #[inline(never)]
     fn choose_link(&mut self, id: CallId, request: &Incoming, server: ServerId) -> Result<LinkId, Fault> {
         let call = self.calls.get(id)?;
         let need = Need {

@@ -2,6 +2,7 @@
 
 use super::Hub;
 use crate::base::bug::{Checked, required};
+use crate::config::model::Config;
 use crate::hub::admission::{Applicant, Occupant};
 use crate::hub::calls::{Call, Patience};
 use crate::hub::facts::{Addressee, Destination, Role};
@@ -17,8 +18,18 @@ use crate::rpc::fault::Fault;
 pub(super) const SERVER_GONE: &str = "The server was changed or removed in the configuration";
 
 /// A free function, so that other parts can be changed while this is held.
+#[inline]
 pub(super) fn destination<'a>(link: &'a Link, leases: &Leases, id: LinkId) -> Checked<Destination<'a>> {
     Ok(Destination { config: link.config(), greeting: required(link.greeting())?, role: leases.role(id)? })
+}
+
+#[inline]
+pub(super) fn patience_with(link: &Link, config: &Config) -> Patience {
+    if !link.has_back() || link.is_stopping() {
+        Patience::ForServer(config.limits.queue_timeout)
+    } else {
+        link.config().policy.request_timeout.map_or(Patience::Endless, Patience::ForProgress)
+    }
 }
 
 impl Hub {
@@ -28,12 +39,7 @@ impl Hub {
 
     pub(super) fn patience(&self, call: CallId) -> Checked<Patience> {
         let Some(link) = self.calls.get(call)?.link() else { return Ok(Patience::Endless) };
-        let link = self.links.get(link)?;
-        Ok(if !link.has_back() || link.is_stopping() {
-            Patience::ForServer(self.config.limits.queue_timeout)
-        } else {
-            link.config().policy.request_timeout.map_or(Patience::Endless, Patience::ForProgress)
-        })
+        Ok(patience_with(self.links.get(link)?, &self.config))
     }
 
     /// The stream for a message to this client. A session that is ending has none.
@@ -72,6 +78,7 @@ impl Hub {
     }
 
     /// A front may hold the ids of a server that was reloaded, or of a session that has ended.
+    #[inline]
     pub(super) fn check_sender(&self, sender: &Sender) -> Result<(), Fault> {
         let server = self.servers.find(sender.server).ok_or_else(|| Fault::busy(SERVER_GONE))?;
         if !sender.caller.may_use(&server.config().name) && !self.servers.is_merged(sender.server) {
@@ -80,6 +87,7 @@ impl Hub {
         self.check_session(sender.session)
     }
 
+    #[inline]
     pub(super) fn check_session(&self, session: Option<SessionId>) -> Result<(), Fault> {
         let is_gone = session.is_some_and(|session| self.clients.live_session(session).is_none());
         if is_gone { Err(Fault::new(404, SESSION_NOT_FOUND, "Session not found")) } else { Ok(()) }
@@ -110,6 +118,7 @@ impl Hub {
     }
 
     /// Whether clients at this server's endpoint get their lists from the catalog.
+    #[inline]
     pub(super) fn uses_catalog(&self, endpoint: ServerId) -> bool {
         self.is_merged(endpoint) || self.servers.find(endpoint).is_some_and(|it| it.config().policy.caches_lists())
     }
