@@ -78,11 +78,13 @@ impl<K: Key, T> Arena<K, T> {
 
     /// For an id that comes from another record, and so cannot be stale.
     #[track_caller]
+    #[inline(always)]
     pub fn require(&self, id: K) -> Checked<&T> {
         required(self.get(id))
     }
 
     #[track_caller]
+    #[inline(always)]
     pub fn require_mut(&mut self, id: K) -> Checked<&mut T> {
         required(self.get_mut(id))
     }
@@ -95,6 +97,19 @@ impl<K: Key, T> Arena<K, T> {
     pub fn remove(&mut self, id: K) -> Option<T> {
         self.get(id)?;
         let (_, value) = self.slots.remove(id.index());
+        self.note_removal();
+        Some(value)
+    }
+
+    /// Like `remove`, without moving a large record out first.
+    pub fn discard(&mut self, id: K) {
+        if self.get(id).is_some() {
+            self.slots.remove(id.index());
+            self.note_removal();
+        }
+    }
+
+    fn note_removal(&mut self) {
         self.removed_since_shrink += 1;
         // Shrinking walks every slot, so it waits until as many removals have paid for it.
         let (len, capacity) = (self.slots.len(), self.slots.capacity());
@@ -102,7 +117,6 @@ impl<K: Key, T> Arena<K, T> {
             self.slots.shrink_to_fit();
             self.removed_since_shrink = 0;
         }
-        Some(value)
     }
 
     pub fn len(&self) -> usize {

@@ -52,6 +52,7 @@ impl<K: Key, T> Table<K, T> {
     }
 
     #[track_caller]
+    #[inline]
     pub fn require_mut(&mut self, id: K) -> Checked<&mut T> {
         required(self.get_mut(id))
     }

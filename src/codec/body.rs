@@ -65,6 +65,7 @@ impl Body {
     }
 
     /// The next run of content, which may be empty.
+    #[inline]
     pub fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<&'a [u8], BadChunk> {
         while !matches!(self.state, State::Data | State::Done) {
             let &[byte] = take(input, 1) else { return Ok(&[]) };

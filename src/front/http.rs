@@ -121,7 +121,7 @@ impl Http {
                 ),
             },
             Phase::Body(mut upload) => match self.read_body(context, &upload.request.route, &mut upload.body, input) {
-                Ok(Some(body)) => self.serve(context, upload.request, &mut upload.headers, body),
+                Ok(Some(body)) => self.serve(context, &mut upload.request, &mut upload.headers, body),
                 Ok(None) => self.phase = Phase::Body(upload),
                 Err(fault) => self.refuse_and_close(context, &fault),
             },
@@ -153,7 +153,7 @@ impl Http {
         input: &mut &[u8],
     ) -> Option<Box<WebSocket>> {
         self.deadline = Some(context.hub.now + limits::BODY_TIMEOUT);
-        let Accepted { request, mut body, expects_continue } = match outcome {
+        let Accepted { mut request, mut body, expects_continue } = match outcome {
             Ok(accepted) => accepted,
             Err(Refusal::AwaitsKeys(head)) => {
                 (self.phase, self.deadline) = (Phase::AwaitingKeys(head), Some(context.hub.now + limits::KEYS_WAIT));
@@ -175,7 +175,7 @@ impl Http {
             return opened.map_err(|fault| self.refuse_and_close(context, &fault)).ok();
         }
         match self.read_body(context, &request.route, &mut body, input) {
-            Ok(Some(content)) => self.serve(context, request, headers, content),
+            Ok(Some(content)) => self.serve(context, &mut request, headers, content),
             Ok(None) => {
                 if expects_continue {
                     context.outbox.push("HTTP/1.1 100 Continue\r\n\r\n");
@@ -187,6 +187,7 @@ impl Http {
         None
     }
 
+    #[inline]
     fn read_body<'a>(
         &mut self,
         context: &mut Context,
@@ -219,14 +220,14 @@ impl Http {
         if body.is_done() { self.finish(context) } else { self.phase = Phase::Skipping(body) }
     }
 
-    fn serve(&mut self, context: &mut Context, request: Request, headers: &mut McpHeaders, body: Frame) {
-        let responder = &mut self.responder;
-        let served = match request.route {
-            Route::Streamable(server) => streamable::serve(context, responder, server, request.caller, headers, body),
-            Route::SseStream(server, mount) => sse::open(context, server, request.caller, &mount),
-            Route::SseMessage(server, query) => sse::post(context, responder, server, request.caller, &query, body),
-            Route::Admin(page) => Ok(admin::serve(context, responder, &page)),
-            Route::OAuth(visit) => Ok(oauth::serve(context, responder, &visit, &body)),
+    fn serve(&mut self, context: &mut Context, request: &mut Request, headers: &mut McpHeaders, body: Frame) {
+        let (responder, caller) = (&mut self.responder, std::mem::take(&mut request.caller));
+        let served = match &request.route {
+            Route::Streamable(server) => streamable::serve(context, responder, *server, caller, headers, body),
+            Route::SseStream(server, mount) => sse::open(context, *server, caller, mount),
+            Route::SseMessage(server, query) => sse::post(context, responder, *server, caller, query, body),
+            Route::Admin(page) => Ok(admin::serve(context, responder, page)),
+            Route::OAuth(visit) => Ok(oauth::serve(context, responder, visit, &body)),
             Route::WebSocket(..) => Ok(Served::Answered),
         };
         match served.unwrap_or_else(|fault| responder.fault(context, &fault, None).into()) {
@@ -251,6 +252,7 @@ impl Http {
         self.finish(context);
     }
 
+    #[inline]
     fn finish(&mut self, context: &Context) {
         let stays_open = self.responder.stays_open(context);
         self.phase = if stays_open { Phase::Idle } else { Phase::Closing };

@@ -100,11 +100,12 @@ impl<'a> Incoming<'a> {
             text,
             outline.inner(text, params),
             ["name", "uri", "arguments", "task", "requestState", "inputResponses", "_meta"]
-        )
-        .map_err(Fault::duplicate)?;
-        let names = ["progressToken", meta::VERSION, meta::CAPABILITIES, meta::LOG_LEVEL];
-        let [progress_token, version, capabilities, log_level] =
-            meta.map_or(Ok([None; 4]), |meta| json::pick(meta, &names)).map_err(Fault::duplicate)?;
+        );
+        let [progress_token, version, capabilities, log_level] = match meta {
+            Some(meta) => json::pick(meta, &["progressToken", meta::VERSION, meta::CAPABILITIES, meta::LOG_LEVEL])
+                .map_err(Fault::duplicate)?,
+            None => [None; 4],
+        };
         if progress_token.is_some_and(|token| token.len() > ID_BYTES) {
             return Err(Fault::invalid_request("a progress token must be at most 64 KiB"));
         }

@@ -245,6 +245,7 @@ impl<O: Os> Reactor<O> {
         }
     }
 
+    #[inline]
     pub(super) fn follow_input(&mut self, id: ConnId) {
         self.obey();
         if self.conns.get(id).is_some_and(|conn| conn.front.appetite() == Appetite::Reporting) {

@@ -58,8 +58,7 @@ impl<'a> Envelope<'a> {
     #[inline(always)]
     pub fn read(text: &'a str, outline: &Outline) -> Result<Self, Fault> {
         let [version, id, method, params, result, error] =
-            json::pick_outlined!(text, text, outline.outer(), ["jsonrpc", "id", "method", "params", "result", "error"])
-                .map_err(Fault::duplicate)?;
+            json::pick_outlined!(text, text, outline.outer(), ["jsonrpc", "id", "method", "params", "result", "error"]);
         if version != Some(r#""2.0""#) && version.and_then(json::string).is_none_or(|version| version != "2.0") {
             return Err(Fault::invalid_request(r#"a message must be an object with "jsonrpc":"2.0""#));
         }

@@ -286,19 +286,20 @@ pub fn pick_at<'a>(
 }
 
 /// Like `pick`, for an `object` whose members may lie at known `places` of the whole `text`.
-/// It is a macro so that each name is compared as a constant.
+/// It is a macro so that each name is compared as a constant. A name that occurs twice returns the fault.
 macro_rules! pick_outlined {
     ($object:expr, $text:expr, $places:expr, [$($name:expr),+]) => {{
         const NAMES: &[&str] = &[$($name),+];
-        let position_of = |key: &[u8]| {
+        #[inline(always)]
+        fn position_of(key: &[u8]) -> Option<usize> {
             let mut tried = 0;
             (false $(|| { tried += 1; key == $name.as_bytes() })+).then(|| tried - 1)
-        };
-        let mut values = [None; NAMES.len()];
-        match $places {
-            Some(places) if $crate::rpc::json::pick_at(&mut values, $text, places, position_of) => Ok(values),
-            Some(_) | None => $crate::rpc::json::pick_into(&mut values, $object, NAMES).map(|()| values),
         }
+        let mut values = [None; NAMES.len()];
+        if !$places.is_some_and(|places| $crate::rpc::json::pick_at(&mut values, $text, places, position_of)) {
+            $crate::rpc::json::pick_into(&mut values, $object, NAMES).map_err($crate::rpc::fault::Fault::duplicate)?;
+        }
+        values
     }};
 }
 pub(crate) use pick_outlined;
@@ -309,5 +310,31 @@ pub struct Quoted<'a>(pub &'a str);
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&serde_json::to_string(self.0).map_err(|_| fmt::Error)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_escape_is_found_at_any_place_in_a_name_of_any_length() {
+        for (len, at) in (1..20).flat_map(|len| (0..len).map(move |at| (len, at))) {
+            let mut name = [b'[', b']', 0xDC].repeat(7)[..len].to_vec();
+            assert!(!has_escape(&name));
+            name[at] = b'\\';
+            assert!(has_escape(&name), "{name:?}");
+        }
+    }
+
+    #[test]
+    fn an_outline_hides_no_name_that_is_escaped_or_given_twice() {
+        let picked = |text: &'static str| -> Result<_, crate::rpc::fault::Fault> {
+            let mut pass = Pass::default();
+            pass.finish(text).unwrap();
+            Ok(pick_outlined!(text, text, pass.outline.outer(), ["id", "name"]))
+        };
+        assert_eq!(picked(r#"{"name":1,"other":2,"\u0069d":3}"#).unwrap(), [Some("3"), Some("1")]);
+        assert!(picked(r#"{"name":1,"name":2}"#).is_err() && picked(r#"{"name":1,"n\u0061me":2}"#).is_err());
     }
 }

@@ -71,7 +71,7 @@ fn digits_end(bytes: &[u8], start: usize) -> Option<usize> {
 }
 
 /// The offset after the number, `true`, `false` or `null` at `start`.
-#[inline(never)]
+#[inline(always)]
 fn scalar_end(bytes: &[u8], start: usize) -> Option<usize> {
     let mut at = match bytes[start..] {
         [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => return Some(start + 4),

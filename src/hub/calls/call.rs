@@ -168,7 +168,7 @@ impl Call {
             (None, Some(visitor)) => Client::Visitor(visitor.nonce),
             (None, None) => Client::Anonymous(stream),
         };
-        let tool = if request.method == Method::CallTool { request.subject() } else { None };
+
         Ok(Self {
             charge: charge.ok_or_else(Fault::out_of_memory)?,
             id,
@@ -184,8 +184,8 @@ impl Call {
             method: request.method,
             is_task: request.task.is_some(),
             param_headers: sender.param_headers.take(),
-            method_label: clip(&request.envelope.method, LABEL_BYTES).into(),
-            tool_label: clip(tool.as_deref().unwrap_or_default(), LABEL_BYTES).into(),
+            method_label: CompactString::default(),
+            tool_label: CompactString::default(),
             trace: sender.trace.take(),
             state: State::Arriving,
             history: History { was_sent_again: false, rounds: 0, highest_progress: f64::NEG_INFINITY, digest: 0 },
@@ -254,6 +254,13 @@ impl Call {
         self.method
     }
 
+    /// Only for a call that will be reported.
+    pub fn keep_labels(&mut self, request: &Incoming) {
+        let tool = if request.method == Method::CallTool { request.subject() } else { None };
+        self.method_label = clip(&request.envelope.method, LABEL_BYTES).into();
+        self.tool_label = clip(tool.as_deref().unwrap_or_default(), LABEL_BYTES).into();
+    }
+
     /// The method, and the tool if there is one, cut to fit a log line.
     pub fn labels(&self) -> (&str, &str) {
         (&self.method_label, &self.tool_label)
@@ -274,6 +281,11 @@ impl Call {
     /// As the client wrote it.
     pub fn request_id(&self) -> &CompactString {
         &self.reply_to.id
+    }
+
+    /// For its reply, which is the last thing that needs it.
+    pub fn take_request_id(&mut self) -> CompactString {
+        std::mem::take(&mut self.reply_to.id)
     }
 
     /// A parked call has had its response, and waits for a new one.

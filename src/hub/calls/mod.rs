@@ -20,7 +20,7 @@ pub use speaker::Speaker;
 use super::context::{BySecret, Context};
 use super::ports::{CallId, Sender, ServerId, StreamId};
 use crate::base::arena::Arena;
-use crate::base::bug::{Checked, required};
+use crate::base::bug::Checked;
 use crate::limits::Share;
 use crate::mcp::incoming::Incoming;
 use crate::mcp::listen::Lists;
@@ -63,15 +63,16 @@ impl Calls {
         Ok(self.calls.insert(call))
     }
 
-    pub fn remove(&mut self, cx: &mut Context, id: CallId) -> Checked<Call> {
-        let mut call = required(self.calls.remove(id))?;
+    pub fn remove(&mut self, cx: &mut Context, id: CallId) -> Checked {
+        let call = self.calls.require_mut(id)?;
         cx.timers.clear(&mut call.timer);
         match call.state {
             State::Parked { secret, .. } => self.parked.remove(secret),
             State::Listening { .. } => drop(self.listeners.remove(&(call.server(), id))),
             State::Arriving | State::Held { .. } | State::Sent(_) | State::Gathering(_) | State::BetweenRounds(_) => {}
         }
-        Ok(call)
+        self.calls.discard(id);
+        Ok(())
     }
 
     /// For an id that was noted before something happened that may have ended the call.

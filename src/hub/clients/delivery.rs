@@ -152,15 +152,16 @@ impl Clients {
         status: u16,
         is_last: bool,
     ) -> Checked {
-        let stream = self.streams.require(id)?;
+        let stream = self.streams.require_mut(id)?;
         let (conn, mut event) = (stream.conn(), None);
         if let (Some(number), Some(session_id)) = (stream.number, stream.session) {
             let session = self.sessions.require_mut(session_id)?;
             let id = *event.insert(EventId { stream: number, sequence: session.replay.next_number(), is_last });
+            stream.is_resumable |= !is_last;
             // One notification for thousands of sessions must not take what replies need.
             if matches!(content, Content::Notification) && cx.budget.is_tight(Pool::Reply) {
                 self.totals.dropped += u64::from(conn.is_none());
-            } else {
+            } else if stream.is_resumable {
                 let sent_at = conn.map(|_| cx.now);
                 session.replay.push(Event { id, message: message.clone(), content, sent_at }, &mut self.totals);
                 cx.timers.advance(&mut session.timer, Alarm::Session(session_id), cx.now + limits::REPLAY_AGE);

@@ -199,7 +199,8 @@ impl Clients {
                 let number = session.replay.next_number();
                 stream.number = Some(number);
                 let event = EventId { stream: number, sequence: number, is_last: false };
-                priming = session.profile.expects_priming().then_some(event);
+                stream.is_resumable = session.profile.expects_priming();
+                priming = stream.is_resumable.then_some(event);
             }
         }
         Ok(Exchange { stream: self.streams.insert(stream), priming })

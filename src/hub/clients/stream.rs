@@ -43,6 +43,8 @@ pub(super) struct Stream {
     pub session: Option<SessionId>,
     /// Set where events have ids and are logged for replay. A session's standing stream is 0.
     pub number: Option<u64>,
+    /// Whether its client may have an event id, without which it cannot ask for what it has missed.
+    pub is_resumable: bool,
     #[cfg_attr(not(test), expect(dead_code, reason = "held for its refund"))]
     pub charge: Charge,
 }
@@ -62,6 +64,7 @@ impl Stream {
             carrier,
             session,
             number: None,
+            is_resumable: false,
             charge,
         })
     }

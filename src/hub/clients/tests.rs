@@ -2,7 +2,7 @@ use super::*;
 use crate::base::budget::Pool;
 use crate::base::message::Message;
 use crate::hub::context::testing::{SECOND, id};
-use crate::hub::ports::Caller;
+use crate::hub::ports::{Action, Caller};
 use crate::mcp::version::Version;
 use serde_json::json;
 
@@ -60,6 +60,38 @@ fn a_reply_to_a_broken_stream_waits_for_the_client_to_resume() {
     cx.now += limits::REPLAY_AGE;
     clients.handle_timeout(&mut cx, session).unwrap();
     assert_eq!(clients.resume(&mut cx, id(3), session, exchange.priming).err().map(|fault| fault.status), Some(410));
+}
+
+#[test]
+fn a_reply_is_kept_only_if_its_client_may_have_an_id_to_resume_from() {
+    for (version, has_progress, is_kept) in [
+        (Version::NEWEST, false, true),
+        (Version::LAST_WITH_BATCHES, true, true),
+        (Version::LAST_WITH_BATCHES, false, false),
+    ] {
+        let (mut clients, mut cx) = (Clients::default(), Context::for_test());
+        let session = open_session(&mut clients, &mut cx);
+        clients.profile_mut(session).unwrap().agree_on(version, version.as_str(), true);
+        let stream = clients.open_exchange(&mut cx, Carrier::Events(id(1)), Some(session), None).unwrap().stream;
+        let (progress, reply) = (message(&cx, 6), Some((message(&cx, 7), 200)));
+        if has_progress {
+            clients.notify(&mut cx, stream, progress).unwrap();
+        }
+        let before = clients.totals.bytes;
+        clients.reply(&mut cx, stream, None, "1".into(), reply).unwrap();
+        assert_eq!((cx.take_messages().pop(), clients.totals.bytes > before), (Some(json!(7)), is_kept));
+    }
+}
+
+#[test]
+fn a_call_is_accepted_by_an_order_only_once_its_front_has_asked() {
+    let (mut clients, mut cx) = (Clients::default(), Context::for_test());
+    let [early, late] =
+        [1, 2].map(|conn| clients.open_exchange(&mut cx, Carrier::Events(id(conn)), None, None).unwrap().stream);
+    clients.accept(&mut cx, early).unwrap();
+    assert_eq!(([early, late].map(|it| clients.take_acceptance(it)), cx.pending_actions()), ([true, false], 0));
+    clients.accept(&mut cx, late).unwrap();
+    assert!(matches!(cx.poll_action(), Some(Action::Front(conn, Order::Accepted)) if conn == id(2)));
 }
 
 #[test]

@@ -68,6 +68,7 @@ impl Hub {
     }
 
     /// Stops expecting the server's reply. Returns the id under which it was still owed.
+    #[inline]
     pub(super) fn give_up_on_reply(&mut self, id: CallId) -> Checked<Option<u64>> {
         let call = self.calls.get(id)?;
         let (Some(link_id), Some(upstream)) = (call.link(), call.upstream()) else { return Ok(None) };
@@ -92,24 +93,22 @@ impl Hub {
             Some(link) => self.leave_link(id, link, outcome)?,
             None => self.leave_catalog(id)?,
         }
-        let call = self.calls.remove(&mut self.cx, id)?;
-        self.report(&call, outcome)?;
-        if let Some(session) = call.session() {
+        self.report(id, outcome)?;
+        let call = self.calls.get_mut(id)?;
+        let (session, stream, link, request_id) = (call.session(), call.stream(), call.link(), call.take_request_id());
+        let is_failed_initialize = call.method() == Method::Initialize && outcome != Outcome::Ok;
+        self.calls.remove(&mut self.cx, id)?;
+        if let Some(session) = session {
             self.clients.remove_call(self.now, session, id)?;
         }
-        if let Some(stream) = call.stream() {
-            self.clients.reply(&mut self.cx, stream, Some(id), call.request_id().clone(), reply)?;
+        if let Some(stream) = stream {
+            self.clients.reply(&mut self.cx, stream, Some(id), request_id, reply)?;
         }
-        if let Some(link) = call.link() {
+        if let Some(link) = link {
             let release = self.leases.remove_call(link)?;
             self.release(link, release)?;
         }
-        match call.session() {
-            Some(session) if call.method() == Method::Initialize && outcome != Outcome::Ok => {
-                self.fail_initialize(session)
-            }
-            Some(_) | None => Ok(()),
-        }
+        session.filter(|_| is_failed_initialize).map_or(Ok(()), |session| self.fail_initialize(session))
     }
 
     /// A call without a link may wait for the catalog, or be a subscription to several servers.

@@ -133,6 +133,9 @@ impl Hub {
         if is_merged {
             self.calls.get_mut(id)?.note_merged();
         }
+        if self.reports_calls() {
+            self.calls.get_mut(id)?.keep_labels(request);
+        }
         self.clients.expect_reply(stream, id)?;
         if let Some(session) = sender.session {
             self.clients.add_call(self.now, session, id)?.note_era(request.era());

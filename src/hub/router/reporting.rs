@@ -1,10 +1,11 @@
 //! Tells the log, the history and the tracer what has become of calls and servers.
 
 use super::Hub;
+use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::base::text::clip;
 use crate::config::fingerprint::Fingerprint;
-use crate::hub::calls::Call;
+
 use crate::hub::facts::Outcome;
 use crate::hub::history::PastCall;
 use crate::hub::ports::{CallId, LinkId};
@@ -17,12 +18,22 @@ impl Hub {
         self.config.http.status_path.is_some() || self.config.one_off.is_some()
     }
 
-    pub(super) fn report(&mut self, call: &Call, outcome: Outcome) -> Checked {
-        let (server, duration) = (self.servers.get_mut(call.server())?, self.now - call.started());
-        server.note_outcome(outcome, (!call.is_listening()).then_some(duration));
-        if self.tracer.is_none() && !self.has_status() && !log::log_enabled!(log::Level::Info) {
-            return Ok(());
-        }
+    #[inline]
+    pub(super) fn reports_calls(&self) -> bool {
+        self.tracer.is_some() || self.has_status() || log::log_enabled!(log::Level::Info)
+    }
+
+    #[inline]
+    pub(super) fn report(&mut self, id: CallId, outcome: Outcome) -> Checked {
+        let call = self.calls.get(id)?;
+        let duration = self.now - call.started();
+        self.servers.get_mut(call.server())?.note_outcome(outcome, (!call.is_listening()).then_some(duration));
+        if self.reports_calls() { self.describe_call(id, duration, outcome) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn describe_call(&mut self, id: CallId, duration: Time, outcome: Outcome) -> Checked {
+        let call = self.calls.get(id)?;
         let (server, (method, tool)) = (self.servers.get(call.server())?.config().name.as_str(), call.labels());
         let (caller, word) = (call.caller().name().map_or("", |name| clip(name, LABEL_BYTES)), outcome.name());
         let trace_id = call.trace().map(|trace| format!("{:032x}", trace.context.trace)).unwrap_or_default();
