@@ -20,17 +20,20 @@ SECTIONS
     {
         *libring-*.rlib:*(.text .text.* .rodata .rodata.*)
         *(.text.*6rustls* .text.*rustls..* .text.*4ring* .text.*6webpki*)
+        *(.text.*7reactor3tls7records* .text.*7reactor3tls13client_config* .text.*9untrusted*)
     }
     .cold.remotes ALIGN(0x1000) + 0x2000 :
     {
         *(.text.*8tidegate5fetch* .text.*8tidegate4back6remote* .text.*fluent_uri* .text.*parse_http_date*)
-        *(.text.*8tidegate7reactor9upstreams* .text.*8tidegate7reactor4dial*)
+        *(.text.*8tidegate7reactor9upstreams* .text.*8tidegate7reactor4dial* .text.*8tidegate7reactor7remotes*)
+        *(.text.*8tidegate6config6remote3url* .text.*12RemoteConfig* .text.*8tidegate5codec3sse*)
     }
     .cold.servers_file ALIGN(0x1000) + 0x2000 :
     {
         *(.text.*8tidegate6config6syntax* .text.*jsonc_parser* .text.*8tidegate6config4file*)
         *(.text.*8tidegate6config9variables* .text.*8tidegate6config7callers* .text.*8tidegate6config5entry*)
         *(.text.*6router7merging* .text.*6router9surveying* .text.*6router10compacting* .text.*5links6survey*)
+        *(.text.*8tidegate3mcp6merged*)
     }
     .cold.sorting ALIGN(0x1000) + 0x2000 :
     {
@@ -39,6 +42,7 @@ SECTIONS
     .cold.oauth ALIGN(0x1000) + 0x2000 :
     {
         *(.text.*8tidegate5oauth* .text.*tidegate..oauth* .text.*8tidegate5front5oauth* .text.*form_urlencoded*)
+        *(.text.*8tidegate7reactor6logins* .text.*8tidegate6config5oauth*)
     }
     .cold.confinement ALIGN(0x1000) + 0x2000 :
     {

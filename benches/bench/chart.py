@@ -13,7 +13,7 @@ LEFT, RIGHT = 60, 640
 LINE_HEIGHT = 17
 INK, FAINT, GRID, BAND = "#1f2328", "#59636e", "#d8dee4", "#f3f5f7"
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-COLOURS = ("#0072b2", "#d55e00", "#cc79a7")
+COLOURS = ("#0072b2", "#d55e00", "#cc79a7", "#009e73")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Large messages."""
 
+from collections.abc import Mapping
 from statistics import median
 
 from bench.run import Run, ratio
@@ -11,27 +12,34 @@ from harness.stdio import StdioClient, stdio_session
 from harness.units import MIB
 
 CALLS = 11
+LARGE_REPLIES = 31
 DIRECT = "the child, read directly"
 SIZES_MIB = (1, 2, 4, 8, 16)
 
 
-def _reply_milliseconds(client: Client | StdioClient, size: int) -> float:
-    return 1000 * median(client.call("bytes", {"size": size}, "x" * size) for _ in range(CALLS))
+def _reply_milliseconds(clients: Mapping[str, Client | StdioClient]) -> dict[str, float]:
+    """Calls each in turn, round after round, so that noise on the machine falls on all alike."""
+    text = "x" * 8 * MIB
+    seconds: dict[str, list[float]] = {name: [] for name in clients}
+    for _ in range(LARGE_REPLIES):
+        for name, client in clients.items():
+            seconds[name].append(client.call("bytes", {"size": len(text)}, text))
+    return {name: 1000 * median(times) for name, times in seconds.items()}
 
 
 def large_reply(run: Run) -> None:
-    markdown.table("An 8 MiB reply", f"Until the last byte, in a session. Median of {CALLS}.", "", "Time (ms)")
-    with stdio_session(ECHO) as child:
-        results = {DIRECT: _reply_milliseconds(child, 8 * MIB)}
-    markdown.row(DIRECT, results[DIRECT])
-    for contender in run.chosen(TIDEGATE, *PEERS):
+    method = f"Until the last byte, in a session. Median of {LARGE_REPLIES}."
+    markdown.table("An 8 MiB reply", method, "", "Time (ms)", "From the child directly (ms)")
+    results = {}
+    for contender in run.chosen(*PEERS, TIDEGATE):
         with (
             run.attempt(contender.name),
+            stdio_session(ECHO) as child,
             launch(contender.name, contender.command(ECHO, True)) as gateway,
             visit(gateway.port, stateful=True) as client,
         ):
-            results[contender.name] = _reply_milliseconds(client, 8 * MIB)
-            markdown.row(contender.name, results[contender.name])
+            results = _reply_milliseconds({DIRECT: child, contender.name: client})
+            markdown.row(contender.name, results[contender.name], results[DIRECT])
     what = "An 8 MiB reply, against reading it from the child"
     run.target(what, ratio(results, TIDEGATE.name, DIRECT, float), "at most", 1.25, "×")
 

@@ -9,7 +9,7 @@ from bench.run import Run
 from harness import markdown, procfs
 from harness.background import repeating
 from harness.client import send_unread, visit
-from harness.contenders import ECHO, SUPERGATEWAY, SUPERGATEWAY_3, TIDEGATE
+from harness.contenders import ECHO, MCPWAY, SUPERGATEWAY, SUPERGATEWAY_3, TIDEGATE
 from harness.errors import FAILURES
 from harness.gateway import Gateway, launch
 from harness.units import KIB, MIB
@@ -93,7 +93,7 @@ def timeline(run: Run) -> None:
     columns = ("Peak (MiB)", "At the end (MiB)", "Processes at the end", "Correct calls", "Failed calls", "Outcome")
     markdown.table("Memory over time", f"{method} Memory is the gateway's RSS and its children's PSS.", "", *columns)
     drawn = []
-    for contender in run.chosen(TIDEGATE, SUPERGATEWAY, SUPERGATEWAY_3):
+    for contender in run.chosen(TIDEGATE, SUPERGATEWAY, SUPERGATEWAY_3, MCPWAY):
         with run.attempt(contender.name), launch(contender.name, contender.command(ECHO, False)) as gateway:
             trace = _record(contender.name, gateway)
             series, last = trace.series, trace.series.samples[-1]

@@ -244,9 +244,9 @@ impl<O: Os> Reactor<O> {
     fn fit_pipe(&mut self, id: ChildId) {
         let Some(child) = self.children.get_mut(id) else { return };
         let needs_wide_pipe = child.duplex.inbox.len() >= limits::WIDE_PIPE_BYTES / 2;
-        let bytes = if needs_wide_pipe { limits::WIDE_PIPE_BYTES } else { limits::PIPE_BYTES };
+
         if needs_wide_pipe != child.has_wide_pipe
-            && child.duplex.input.is_some_and(|pipe| self.os.resize_pipe(pipe, bytes))
+            && child.duplex.input.is_some_and(|pipe| self.os.set_wide(pipe, needs_wide_pipe))
         {
             child.has_wide_pipe = needs_wide_pipe;
         }

@@ -8,6 +8,7 @@ use crate::config::command::Launch;
 use crate::config::model::Config;
 use crate::sys::census::Count;
 use crate::sys::container::{Container, Room};
+use crate::sys::pipes::{self, Widening};
 use crate::sys::procfs::{self, Ancestry};
 use crate::sys::signals::Signals;
 use crate::sys::stdio::Inherited;
@@ -45,6 +46,7 @@ enum Endpoint {
     Pipe(File),
     /// A child's. Few ever fill up, so it keeps its token, and is not watched, until it does.
     Stdin(File, Option<Token>),
+    Stdout(File, Option<Widening>),
     Inherited(Inherited),
 }
 
@@ -54,7 +56,7 @@ impl Endpoint {
             Self::Socket(socket) => socket.as_raw_fd(),
             #[cfg(feature = "oauth")]
             Self::Listener(listener) => listener.as_raw_fd(),
-            Self::Pipe(pipe) | Self::Stdin(pipe, _) => pipe.as_raw_fd(),
+            Self::Pipe(pipe) | Self::Stdin(pipe, _) | Self::Stdout(pipe, _) => pipe.as_raw_fd(),
             Self::Inherited(stream) => stream.as_raw_fd(),
         }
     }
@@ -180,8 +182,11 @@ impl Linux {
         self.register(stdout.as_raw_fd(), Token(Role::Child, slot), Interest::READABLE)?;
         self.register(stderr.as_raw_fd(), Token(Role::ChildStderr, slot), Interest::READABLE)?;
 
-        let endpoints =
-            [Endpoint::Stdin(stdin, Some(Token(Role::Child, slot))), Endpoint::Pipe(stdout), Endpoint::Pipe(stderr)];
+        let endpoints = [
+            Endpoint::Stdin(stdin, Some(Token(Role::Child, slot))),
+            Endpoint::Stdout(stdout, None),
+            Endpoint::Pipe(stderr),
+        ];
         let [stdin, stdout, stderr] = endpoints.map(|endpoint| Handle(self.endpoints.insert(endpoint) as u32));
         Ok(Spawned { pid: child.pid, stdin, stdout, stderr, kernel_bounds_memory: child.kernel_bounds_memory })
     }
@@ -246,7 +251,8 @@ impl Os for Linux {
             Endpoint::Socket(socket) => socket.read(buffer),
             #[cfg(feature = "oauth")]
             Endpoint::Listener(_) => Err(io::ErrorKind::NotConnected.into()),
-            Endpoint::Pipe(pipe) | Endpoint::Stdin(pipe, _) => pipe.read(buffer),
+            Endpoint::Pipe(pipe) | Endpoint::Stdin(pipe, _) | Endpoint::Stdout(pipe, None) => pipe.read(buffer),
+            Endpoint::Stdout(pipe, Some(widening)) => widening.read(pipe, buffer),
             Endpoint::Inherited(stream) => stream.read(buffer),
         }
     }
@@ -257,7 +263,9 @@ impl Os for Linux {
             (Endpoint::Socket(socket), _) => socket.write_vectored(slices),
             #[cfg(feature = "oauth")]
             (Endpoint::Listener(_), _) => Err(io::ErrorKind::NotConnected.into()),
-            (Endpoint::Pipe(pipe) | Endpoint::Stdin(pipe, None), _) => pipe.write_vectored(slices),
+            (Endpoint::Pipe(pipe) | Endpoint::Stdin(pipe, None) | Endpoint::Stdout(pipe, _), _) => {
+                pipe.write_vectored(slices)
+            }
             (Endpoint::Stdin(pipe, token), _) => {
                 let (fd, outcome) = (pipe.as_raw_fd(), pipe.write_vectored(slices));
                 if let Some(token) =
@@ -287,11 +295,17 @@ impl Os for Linux {
     }
 
     fn unread_bytes(&mut self, pipe: Handle) -> usize {
-        if let Ok(Endpoint::Pipe(pipe)) = self.endpoint(pipe) { spawn::unread_bytes(pipe) } else { 0 }
+        if let Ok(Endpoint::Pipe(pipe) | Endpoint::Stdout(pipe, _)) = self.endpoint(pipe) {
+            pipes::unread_bytes(pipe)
+        } else {
+            0
+        }
     }
 
-    fn resize_pipe(&mut self, pipe: Handle, bytes: usize) -> bool {
-        matches!(self.endpoint(pipe), Ok(Endpoint::Pipe(pipe)) if spawn::resize_pipe(pipe, bytes).is_ok())
+    fn set_wide(&mut self, pipe: Handle, is_wide: bool) -> bool {
+        let Ok(Endpoint::Stdout(pipe, widening)) = self.endpoint(pipe) else { return false };
+        let outcome = if is_wide { Widening::begin(pipe).map(Some) } else { Widening::end(pipe).map(|()| None) };
+        outcome.map(|new| *widening = new).is_ok()
     }
 
     fn close(&mut self, handle: Handle) {

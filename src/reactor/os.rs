@@ -74,8 +74,8 @@ pub trait Os {
     fn is_from_loopback(&mut self, socket: Handle) -> bool;
     fn shut_down_writing(&mut self, handle: Handle);
     fn unread_bytes(&mut self, pipe: Handle) -> usize;
-    /// Returns whether the system has allowed it.
-    fn resize_pipe(&mut self, pipe: Handle, bytes: usize) -> bool;
+    /// Fits a child's stdout to a large message, or back. Returns whether the system has allowed it.
+    fn set_wide(&mut self, pipe: Handle, is_wide: bool) -> bool;
     fn close(&mut self, handle: Handle);
 
     /// `slot` goes into the tokens of the child's pipes.

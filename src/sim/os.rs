@@ -125,7 +125,7 @@ impl Os for FakeOs {
         self.world.borrow().unread_bytes(self.end(pipe))
     }
 
-    fn resize_pipe(&mut self, _: Handle, _: usize) -> bool {
+    fn set_wide(&mut self, _: Handle, _: bool) -> bool {
         false
     }
 

@@ -1,6 +1,6 @@
 //! Name lookup in a short-lived process, because getaddrinfo blocks and the gateway has one thread.
 
-use super::{check, spawn};
+use super::{check, pipes};
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::ToSocketAddrs;
@@ -8,8 +8,8 @@ use std::os::fd::AsRawFd;
 
 /// Starts a lookup. The pipe gives the addresses, or the reason why there are none, in one write.
 pub fn start(host: &str, highest_fd: i32) -> io::Result<(i32, File)> {
-    let (answer, mut writer) = spawn::pipe()?;
-    spawn::set_nonblocking(&answer)?;
+    let (answer, mut writer) = pipes::pipe()?;
+    pipes::set_nonblocking(&answer)?;
     // SAFETY: the gateway has one thread, so the copy may do anything that the original could.
     let pid = check(unsafe { libc::fork() })?;
     if pid > 0 {

@@ -14,6 +14,7 @@
 //!   share it, so the child's is raised only after the exec.
 //! - The calls take the same arguments on 32-bit ARM, but for those of `ids`. `prlimit64` has 64-bit fields everywhere.
 
+use super::pipes::{pipe, set_nonblocking};
 use super::users::User;
 use super::{check, raw, seccomp};
 use std::ffi::{CStr, c_int, c_void};
@@ -162,31 +163,6 @@ struct Loan {
     /// The child makes a few calls with small frames, and none recurses.
     stack: MaybeUninit<[u8; 12 * 1024]>,
     handover: Handover,
-}
-
-/// The read and write ends of a new pipe.
-pub fn pipe() -> io::Result<(File, File)> {
-    let (reader, writer) = io::pipe()?;
-    Ok((OwnedFd::from(reader).into(), OwnedFd::from(writer).into()))
-}
-
-pub fn set_nonblocking(file: &File) -> io::Result<()> {
-    // SAFETY: changes only the flags of a descriptor that we own.
-    check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) }).map(drop)
-}
-
-/// The kernel refuses to go past the user's allowance, or below what the pipe holds.
-pub fn resize_pipe(pipe: &File, bytes: usize) -> io::Result<()> {
-    // SAFETY: the command takes an integer.
-    check(unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, bytes as c_int) }).map(drop)
-}
-
-/// How many bytes a pipe holds now.
-pub fn unread_bytes(pipe: &File) -> usize {
-    let mut count: c_int = 0;
-    // SAFETY: FIONREAD writes one int.
-    unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &raw mut count) };
-    count as usize
 }
 
 /// A descriptor that becomes readable when the child exits. Old kernels and seccomp filters refuse it.

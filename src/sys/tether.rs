@@ -4,7 +4,7 @@
 //! When one end of a pipe closes, the kernel signals the owner of the other, if that end is asynchronous. The
 //! gateway holds both ends and arms both, so the order in which its death closes them does not matter.
 
-use super::spawn;
+use super::pipes;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -16,9 +16,9 @@ pub struct Tether([File; 2]);
 
 impl Tether {
     pub fn new() -> io::Result<Self> {
-        let tether = Self(spawn::pipe()?.into());
+        let tether = Self(pipes::pipe()?.into());
         // A user's pipes share an allowance of pages, and this one never holds a byte.
-        spawn::resize_pipe(&tether.0[0], 1).ok();
+        pipes::resize(&tether.0[0], 1).ok();
         for end in &tether.0 {
             control(end, F_SETSIG, libc::SIGKILL);
             control(end, libc::F_SETFL, libc::O_ASYNC);
