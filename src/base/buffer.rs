@@ -2,24 +2,24 @@
 
 use super::budget::{Account, Budget, Charge, Pool};
 use super::shelves::LARGEST_SHELVED;
-use crate::sys::bytes::{try_append, try_append_slice};
-use std::ops::{Deref, DerefMut};
+use crate::sys::text::Draft;
+use std::ops::Deref;
 use std::rc::Rc;
 use std::{fmt, mem};
 
 pub struct Buffer {
-    bytes: Vec<u8>,
+    bytes: Draft,
     pub(super) account: Rc<Account>,
 }
 
 impl Buffer {
     #[inline]
     pub fn new(budget: &Budget, pool: Pool) -> Self {
-        Self { bytes: Vec::new(), account: budget.account(pool).clone() }
+        Self { bytes: Draft::default(), account: budget.account(pool).clone() }
     }
 
     pub(super) fn with_capacity(account: &Rc<Account>, capacity: usize) -> Self {
-        let bytes = account.shelves.take(capacity);
+        let bytes = Draft::new(account.shelves.take(capacity));
         account.recharge(0, bytes.capacity());
         Self { bytes, account: account.clone() }
     }
@@ -48,7 +48,7 @@ impl Buffer {
 
     #[inline(never)]
     fn allocate(&mut self, capacity: usize) {
-        self.bytes = self.account.shelves.take(capacity);
+        self.bytes = Draft::new(self.account.shelves.take(capacity));
         self.account.recharge(0, self.capacity());
     }
 
@@ -66,19 +66,19 @@ impl Buffer {
     pub(super) fn move_to(&mut self, allocation: Vec<u8>) {
         let old = self.take();
         self.account.recharge(0, allocation.capacity());
-        self.bytes = allocation;
+        self.bytes = Draft::new(allocation);
         self.push(&old);
     }
 
     /// Pushes the bytes if that needs no growth.
     #[inline(always)]
     pub(super) fn try_push(&mut self, bytes: &[u8]) -> bool {
-        try_append_slice(&mut self.bytes, bytes)
+        self.bytes.try_push(bytes)
     }
 
     #[inline(always)]
     pub(super) fn try_push_array<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {
-        try_append(&mut self.bytes, bytes)
+        self.bytes.try_push_array(bytes)
     }
 
     #[inline]
@@ -94,7 +94,16 @@ impl Buffer {
         if needed > self.capacity() {
             self.grow_to(if needed <= LARGEST_SHELVED { needed } else { needed + self.len() / 4 });
         }
-        self.bytes.extend_from_slice(bytes);
+        self.bytes.push(bytes);
+    }
+
+    pub(super) fn tail_mut(&mut self, start: usize) -> &mut [u8] {
+        self.bytes.tail_mut(start)
+    }
+
+    /// Does now what turning it into text would do later.
+    pub(super) fn check_text(&mut self) {
+        self.bytes.check();
     }
 
     pub fn truncate(&mut self, len: usize) {
@@ -105,7 +114,7 @@ impl Buffer {
     #[inline(never)]
     pub fn clear(&mut self) {
         self.account.recharge(self.capacity(), 0);
-        self.account.shelves.put(mem::take(&mut self.bytes));
+        self.account.shelves.put(mem::take(&mut self.bytes).into_bytes());
     }
 
     /// Moves the contents out, and leaves an empty buffer of the same pool.
@@ -113,7 +122,7 @@ impl Buffer {
         Self { bytes: mem::take(&mut self.bytes), account: self.account.clone() }
     }
 
-    pub(super) fn into_parts(mut self) -> (Vec<u8>, Charge) {
+    pub(super) fn into_parts(mut self) -> (Draft, Charge) {
         self.account.recharge(self.capacity(), 0);
         let (mut bytes, mut charge) = (mem::take(&mut self.bytes), Charge::nothing(&self.account));
         if bytes.capacity() > LARGEST_SHELVED {
@@ -138,12 +147,6 @@ impl Deref for Buffer {
 
     fn deref(&self) -> &[u8] {
         &self.bytes
-    }
-}
-
-impl DerefMut for Buffer {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes
     }
 }
 

@@ -3,7 +3,7 @@
 
 use super::buffer::Buffer;
 use super::outbox::has_separator;
-use crate::limits::{KIB, READ_BYTES};
+use crate::limits::KIB;
 use crate::syntax::Pass;
 use std::ops::Deref;
 
@@ -25,7 +25,7 @@ impl Preview {
     /// `start` is all that has come, and none of it may change afterwards.
     pub(super) fn advance(preview: &mut Option<Box<Self>>, start: &[u8]) {
         // With anything before the value, the pass would count from another place than the last one does.
-        if start.len() < READ_BYTES || !matches!(start[0], b'{' | b'[') {
+        if !matches!(start, [b'{' | b'[', ..]) {
             return;
         }
         let preview = preview.get_or_insert_default();
@@ -74,6 +74,7 @@ impl Deref for Gathered {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::READ_BYTES;
 
     fn previewed(text: &str, cut: usize) -> Option<Box<Preview>> {
         let mut preview = None;

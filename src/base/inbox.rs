@@ -69,7 +69,10 @@ impl Inbox {
 
     /// Returns the bytes where they now lie, for a decoder that has yet to unmask them.
     pub fn push(&mut self, bytes: &[u8]) -> &mut [u8] {
-        Preview::advance(&mut self.preview, &self.buffer);
+        if self.len() >= READ_BYTES {
+            self.buffer.check_text();
+            Preview::advance(&mut self.preview, &self.buffer);
+        }
         let (before, needed) = (self.capacity(), self.buffer.capacity_for(bytes.len()));
         if needed > before {
             self.grow(needed);
@@ -77,7 +80,7 @@ impl Inbox {
         }
         let start = self.len();
         self.buffer.push(bytes);
-        &mut self.buffer[start..]
+        self.buffer.tail_mut(start)
     }
 
     fn grow(&mut self, needed: usize) {

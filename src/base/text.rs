@@ -4,7 +4,6 @@
 use super::budget::{Budget, Charge, Pool};
 use super::buffer::Buffer;
 use super::gathered::Gathered;
-use crate::sys::bytes::into_string;
 use std::ops::{Deref, Range};
 use std::rc::Rc;
 
@@ -57,7 +56,7 @@ impl Shared {
     /// Gives the bytes back if they are not UTF-8.
     pub fn from_buffer(buffer: Buffer, may_have_separator: bool) -> Result<Self, Vec<u8>> {
         let (bytes, charge) = buffer.into_parts();
-        into_string(bytes).map(|text| Self::new(text, may_have_separator, charge))
+        bytes.into_string().map(|text| Self::new(text, may_have_separator, charge))
     }
 
     pub fn copy(text: &str, budget: &Budget, pool: Pool) -> Self {
@@ -89,7 +88,7 @@ impl Shared {
         if let Some(held) = Rc::get_mut(&mut self.held) {
             let mut bytes = std::mem::take(&mut held.text).into_bytes();
             bytes.iter_mut().filter(|byte| matches!(byte, b'\r' | b'\n')).for_each(|byte| *byte = b' ');
-            held.text = into_string(bytes).expect("replacing ASCII with ASCII keeps UTF-8 valid");
+            held.text = String::from_utf8(bytes).expect("replacing ASCII with ASCII keeps UTF-8 valid");
         }
     }
 }

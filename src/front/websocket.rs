@@ -16,7 +16,7 @@ use crate::hub::ports::{Caller, Order, ServerId};
 use crate::limits::LABEL_BYTES;
 use crate::rpc::fault::Fault;
 use crate::rpc::json;
-use crate::sys::bytes::as_text;
+use crate::sys::text::as_text;
 
 /// The header lines that complete the handshake.
 pub struct Upgrade(String);

@@ -6,7 +6,7 @@ use crate::base::gathered::Gathered;
 use crate::base::text::{Frame, Shared, Text};
 use crate::limits::{ID_BYTES, JSON_DEPTH};
 use crate::syntax::{self, Flaw, Pass, Place};
-use crate::sys::bytes::as_text;
+use crate::sys::text::as_text;
 use serde::de::IgnoredAny;
 use std::borrow::Cow;
 use std::fmt;

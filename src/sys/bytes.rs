@@ -37,7 +37,7 @@ pub fn special_bits_by_words(bytes: &[u8; 16]) -> u16 {
 
 /// Appends the bytes if that needs no growth. It is inlined, so that a constant is copied without a call.
 #[inline(always)]
-pub fn try_append<const N: usize>(vec: &mut Vec<u8>, bytes: &[u8; N]) -> bool {
+pub(super) fn try_append<const N: usize>(vec: &mut Vec<u8>, bytes: &[u8; N]) -> bool {
     let Some(room) = vec.spare_capacity_mut().first_chunk_mut::<N>() else { return false };
     // SAFETY: the room has N bytes, which are all written before they count.
     unsafe {
@@ -49,7 +49,7 @@ pub fn try_append<const N: usize>(vec: &mut Vec<u8>, bytes: &[u8; N]) -> bool {
 
 /// The same for a slice.
 #[inline(always)]
-pub fn try_append_slice(vec: &mut Vec<u8>, bytes: &[u8]) -> bool {
+pub(super) fn try_append_slice(vec: &mut Vec<u8>, bytes: &[u8]) -> bool {
     let Some(room) = vec.spare_capacity_mut().get_mut(..bytes.len()) else { return false };
     copy(room, bytes);
     // SAFETY: these bytes have just been written.
@@ -96,27 +96,6 @@ unsafe fn copy_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// The bytes as text, if they are UTF-8. Most are ASCII, which is quicker to see.
-#[inline]
-pub fn as_text(bytes: &[u8]) -> Option<&str> {
-    let add = |sum: u128, chunk: &[u8; 16]| sum | u128::from_ne_bytes(*chunk);
-    match bytes.last_chunk().map(|last| bytes.as_chunks().0.iter().fold(add(0, last), add)) {
-        // SAFETY: the chunks and the last 16 bytes cover all, and no byte has its top bit set.
-        Some(sum) if sum & (u128::MAX / 255 * 0x80) == 0 => Some(unsafe { str::from_utf8_unchecked(bytes) }),
-        Some(_) | None => simdutf8::basic::from_utf8(bytes).ok(),
-    }
-}
-
-/// Like `String::from_utf8`, which checks one character at a time.
-pub fn into_string(bytes: Vec<u8>) -> Result<String, Vec<u8>> {
-    // SAFETY: the bytes have just been checked.
-    if simdutf8::basic::from_utf8(&bytes).is_ok() {
-        Ok(unsafe { String::from_utf8_unchecked(bytes) })
-    } else {
-        Err(bytes)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -143,22 +122,5 @@ mod tests {
             assert!(!try_append(&mut vec, b">>") && !try_append_slice(&mut vec, b">>") && try_append(&mut vec, b">"));
             assert_eq!(vec, [b"<", &source[..len], b">"].concat());
         }
-    }
-
-    #[test]
-    fn a_stray_byte_anywhere_is_not_text() {
-        for (len, at) in (1..50).flat_map(|len| (0..len).map(move |at| (len, at))) {
-            let mut bytes = vec![b'x'; len];
-            assert_eq!(as_text(&bytes), Some(&*"x".repeat(len)));
-            bytes[at] = 0x80;
-            assert_eq!(as_text(&bytes), None);
-        }
-    }
-
-    #[test]
-    fn what_is_not_utf8_is_given_back() {
-        let broken = ["é".repeat(100).as_bytes(), b"\xC3"].concat();
-        assert_eq!(into_string(broken.clone()), Err(broken));
-        assert_eq!(into_string("é".repeat(100).into()), Ok("é".repeat(100)));
     }
 }

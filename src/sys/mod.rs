@@ -20,6 +20,7 @@ pub mod socket;
 pub mod spawn;
 pub mod stdio;
 pub mod tether;
+pub mod text;
 pub mod users;
 
 use std::io;

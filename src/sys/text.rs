@@ -1,0 +1,142 @@
+//! Turns bytes into text without reading them twice.
+
+use super::bytes::{try_append, try_append_slice};
+use std::ops::Deref;
+
+/// The bytes as text, if they are UTF-8. Most are ASCII, which is quicker to see.
+#[inline]
+pub fn as_text(bytes: &[u8]) -> Option<&str> {
+    let add = |sum: u128, chunk: &[u8; 16]| sum | u128::from_ne_bytes(*chunk);
+    match bytes.last_chunk().map(|last| bytes.as_chunks().0.iter().fold(add(0, last), add)) {
+        // SAFETY: the chunks and the last 16 bytes cover all, and no byte has its top bit set.
+        Some(sum) if sum & (u128::MAX / 255 * 0x80) == 0 => Some(unsafe { str::from_utf8_unchecked(bytes) }),
+        Some(_) | None => simdutf8::basic::from_utf8(bytes).ok(),
+    }
+}
+
+/// Bytes that may become text. They can be checked while they are still growing.
+#[derive(Default)]
+pub struct Draft {
+    bytes: Vec<u8>,
+    /// This many are UTF-8. Whatever could change one of them must reset it.
+    checked: usize,
+}
+
+impl Draft {
+    #[inline(always)]
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self { bytes, checked: 0 }
+    }
+
+    #[inline(always)]
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    pub fn reserve_exact(&mut self, more: usize) {
+        self.bytes.reserve_exact(more);
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
+    }
+
+    /// Appends the bytes if that needs no growth.
+    #[inline(always)]
+    pub fn try_push(&mut self, bytes: &[u8]) -> bool {
+        try_append_slice(&mut self.bytes, bytes)
+    }
+
+    #[inline(always)]
+    pub fn try_push_array<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {
+        try_append(&mut self.bytes, bytes)
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.distrust_from(len);
+        self.bytes.truncate(len);
+    }
+
+    pub fn tail_mut(&mut self, start: usize) -> &mut [u8] {
+        self.distrust_from(start);
+        &mut self.bytes[start..]
+    }
+
+    fn distrust_from(&mut self, start: usize) {
+        if start < self.checked {
+            self.checked = 0;
+        }
+    }
+
+    /// Checks what has come since the last time, as far as it is right.
+    pub fn check(&mut self) {
+        let rest = &self.bytes[self.checked..];
+        self.checked += simdutf8::compat::from_utf8(rest).map_or_else(|error| error.valid_up_to(), str::len);
+    }
+
+    /// Gives the bytes back if they are not UTF-8.
+    pub fn into_string(mut self) -> Result<String, Vec<u8>> {
+        self.check();
+        if self.checked < self.bytes.len() {
+            return Err(self.bytes);
+        }
+        // SAFETY: the bytes are a row of pieces, each of which was UTF-8 when it was checked and has not changed.
+        Ok(unsafe { String::from_utf8_unchecked(self.bytes) })
+    }
+}
+
+impl Deref for Draft {
+    type Target = [u8];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stray_byte_anywhere_is_not_text() {
+        for (len, at) in (1..50).flat_map(|len| (0..len).map(move |at| (len, at))) {
+            let mut bytes = vec![b'x'; len];
+            assert_eq!(as_text(&bytes), Some(&*"x".repeat(len)));
+            bytes[at] = 0x80;
+            assert_eq!(as_text(&bytes), None);
+        }
+    }
+
+    #[test]
+    fn a_check_may_come_in_the_middle_of_any_character() {
+        let text = "aé€😀".repeat(20);
+        for cut in 0..=text.len() {
+            let mut draft = Draft::new(text.as_bytes()[..cut].to_vec());
+            draft.check();
+            draft.push(&text.as_bytes()[cut..]);
+            assert_eq!(draft.into_string().as_ref(), Ok(&text));
+        }
+    }
+
+    #[test]
+    fn damage_is_found_whether_it_comes_before_a_check_or_after_it() {
+        let damages: [fn(&mut Draft); 3] = [|it| it.truncate(99), |it| it.tail_mut(7)[0] = b'x', |it| it.push(b"\xC3")];
+        for damage in damages {
+            let mut draft = Draft::new("é".repeat(100).into());
+            draft.check();
+            damage(&mut draft);
+            draft.check();
+            draft.push("é".repeat(100).as_bytes());
+            assert!(draft.into_string().is_err());
+        }
+    }
+}
