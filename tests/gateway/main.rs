@@ -12,6 +12,7 @@ mod deadlines;
 mod eras;
 mod every_front;
 mod http_framing;
+mod large_messages;
 mod leaks;
 #[cfg(feature = "oauth")]
 mod logins;

@@ -1,20 +1,11 @@
 //! Old kernels and container sandboxes refuse `pidfd_open`. Children are then followed by SIGCHLD alone.
 
 use crate::process_trees::{assert_all_end, grow_tree};
+use crate::support::filter::start_refusing;
 use crate::support::*;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-use std::thread;
 
-/// A filter binds only the thread that installs it and what that thread starts, so other tests are untouched.
 fn start_refusing_pidfds(setup: Setup, errno: i32) -> Gateway {
-    let (refused, action) = ([(libc::SYS_pidfd_open, Vec::new())].into(), SeccompAction::Errno(errno as u32));
-    let filter = SeccompFilter::new(refused, SeccompAction::Allow, action, std::env::consts::ARCH.try_into().unwrap());
-    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
-    let start = move || {
-        seccompiler::apply_filter(&program).expect("the kernel has seccomp");
-        setup.start()
-    };
-    thread::spawn(start).join().unwrap()
+    start_refusing(setup, libc::SYS_pidfd_open, errno)
 }
 
 fn pidfds(gateway: &Gateway) -> usize {

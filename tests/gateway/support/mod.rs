@@ -1,6 +1,7 @@
 //! What every test needs: a gateway to run, clients to call it with, and /proc to count in.
 
 pub mod client;
+pub mod filter;
 pub mod gateway;
 pub mod http;
 pub mod journal;
