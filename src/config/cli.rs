@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Write;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub const VARIABLE_PREFIX: &str = "TIDEGATE_";
@@ -225,6 +226,20 @@ impl Settings {
 
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.environment.get(std::ffi::OsStr::new(name))?.to_str()
+    }
+
+    /// Where logins are stored, and what a sandbox therefore hides.
+    pub fn state_folder(&self) -> Option<PathBuf> {
+        self.own_folder("XDG_STATE_HOME", ".local/state")
+    }
+
+    pub fn cache_folder(&self) -> Option<PathBuf> {
+        self.own_folder("XDG_CACHE_HOME", ".cache")
+    }
+
+    fn own_folder(&self, variable: &str, in_home: &str) -> Option<PathBuf> {
+        let absolute = |name: &str| self.variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        Some(absolute(variable).or_else(|| Some(absolute("HOME")?.join(in_home)))?.join("tidegate"))
     }
 }
 

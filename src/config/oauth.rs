@@ -109,8 +109,6 @@ pub struct OAuthConfig {
 impl OAuthConfig {
     /// `entry` is the name in the servers file, if the remote is from there.
     pub fn new(options: Options, entry: Option<&str>, settings: &Settings) -> Self {
-        let absolute = |name: &str| settings.variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let state = absolute("XDG_STATE_HOME").or_else(|| Some(absolute("HOME")?.join(".local/state")));
         let mut words: Vec<String> = Vec::new();
         let repeated: &[&str] = match entry {
             Some(_) => &["config", "caFile"],
@@ -127,7 +125,7 @@ impl OAuthConfig {
         Self {
             options,
             proxies: Proxies::new(settings),
-            folder: state.map(|state| state.join("tidegate/oauth")),
+            folder: settings.state_folder().map(|state| state.join("oauth")),
             login_flags: words.join(" "),
             is_entry: entry.is_some(),
         }

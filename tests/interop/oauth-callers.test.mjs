@@ -10,7 +10,7 @@ import * as sdk2 from '@modelcontextprotocol/client';
 import { UnauthorizedError } from '@modelcontextprotocol/sdk/client/auth.js';
 import { createAuthority } from './support/certificates.mjs';
 import { launchChromium } from './support/chromium.mjs';
-import { callText, connect, connectModern, over, overBridge } from './support/clients.mjs';
+import { callText, connect, connectModern, createAuthProvider, over, overBridge } from './support/clients.mjs';
 import { postToolCall, startGateway, STATELESS } from './support/gateway.mjs';
 import { python } from './support/paths.mjs';
 import { freePort, shellCommand, start } from './support/process.mjs';
@@ -55,31 +55,14 @@ async function createProviderSite(scope) {
   return createSite(scope, flags, (page) => signIn(page, 'ada'));
 }
 
-/** What an application gives either TypeScript SDK. */
-function createAuthProvider({ redirect }, name = 'TypeScript') {
-  const saved = {};
-  return {
-    saved,
-    redirectUrl: redirect,
-    clientMetadata: {
-      client_name: name,
-      redirect_uris: [redirect],
-      grant_types: ['authorization_code', 'refresh_token'],
-      token_endpoint_auth_method: 'client_secret_post',
-    },
-    clientInformation: () => saved.client,
-    saveClientInformation: (client) => (saved.client = client),
-    tokens: () => saved.tokens,
-    saveTokens: (tokens) => (saved.tokens = tokens),
-    codeVerifier: () => saved.verifier,
-    saveCodeVerifier: (verifier) => (saved.verifier = verifier),
-    discoveryState: () => saved.discovery,
-    saveDiscoveryState: (discovery) => (saved.discovery = discovery),
-    redirectToAuthorization: (url) => (saved.url = url.href),
-  };
-}
+const authProviderFor = ({ redirect }, name = 'TypeScript') =>
+  createAuthProvider(redirect, {
+    client_name: name,
+    grant_types: ['authorization_code', 'refresh_token'],
+    token_endpoint_auth_method: 'client_secret_post',
+  });
 
-async function logInWithSdk1(scope, site, transport, authProvider = createAuthProvider(site)) {
+async function logInWithSdk1(scope, site, transport, authProvider = authProviderFor(site)) {
   const first = over[transport](site.origin, { authProvider });
   await assert.rejects(connect(scope, first), UnauthorizedError);
   await first.finishAuth((await site.visit(authProvider.saved.url)).searchParams.get('code'));
@@ -87,7 +70,7 @@ async function logInWithSdk1(scope, site, transport, authProvider = createAuthPr
 }
 
 async function logInWithSdk2(scope, site) {
-  const authProvider = createAuthProvider(site);
+  const authProvider = authProviderFor(site);
   const create = () => new sdk2.StreamableHTTPClientTransport(new URL(`${site.origin}/mcp`), { authProvider });
   const first = create();
   await assert.rejects(connectModern(scope, first));
@@ -145,7 +128,7 @@ for (const [way, create] of Object.entries({
 test('the consent page shows a name as text, survives a wrong token, and can be denied', async (scope) => {
   const site = await createBuiltInSite(scope, '--stateful');
   const name = '<img src=x onerror=alert(1)> Notes';
-  const authProvider = createAuthProvider(site, name);
+  const authProvider = authProviderFor(site, name);
   const client = await logInWithSdk1(scope, site, 'streamableHttp', authProvider);
   const { sessionId } = client.transport;
   assert(sessionId);

@@ -7,7 +7,7 @@ import { UnauthorizedError } from '@modelcontextprotocol/sdk/client/auth.js';
 import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
 import { createAuthority } from './support/certificates.mjs';
 import { launchChromium } from './support/chromium.mjs';
-import { callText, connect, over } from './support/clients.mjs';
+import { callText, connect, createAuthProvider, over } from './support/clients.mjs';
 import { untilChildless } from './support/gateway.mjs';
 import { checkout, interop, tidegate } from './support/paths.mjs';
 import { descendants, environment, freePort, outputOf, shellCommand, startListener } from './support/process.mjs';
@@ -81,23 +81,6 @@ async function installServers(machine) {
 
 const toolNames = ({ tools }) => tools.map(({ name }) => name);
 
-/** What a hosted client keeps of a login. */
-function createAuthProvider(redirectUrl) {
-  const saved = {};
-  return {
-    saved,
-    redirectUrl,
-    clientMetadata: { client_name: 'A hosted client', redirect_uris: [redirectUrl] },
-    clientInformation: () => saved.client,
-    saveClientInformation: (client) => (saved.client = client),
-    tokens: () => saved.tokens,
-    saveTokens: (tokens) => (saved.tokens = tokens),
-    codeVerifier: () => saved.verifier,
-    saveCodeVerifier: (verifier) => (saved.verifier = verifier),
-    redirectToAuthorization: (url) => (saved.url = url.href),
-  };
-}
-
 const RECIPES = {
   async '# Recipes'(scope, machine, [hello]) {
     assert.equal(JSON.parse(await machine.run(hello)).content[0].text, 'hello');
@@ -168,7 +151,7 @@ const RECIPES = {
     await machine.run(makeToken);
     const [gateway, browser, site] = await Promise.all([machine.serve(serve), launchChromium(scope), listen(scope)]);
     site.server.on('request', (_, response) => response.end('Done'));
-    const authProvider = createAuthProvider(`${site.origin}/callback`);
+    const authProvider = createAuthProvider(`${site.origin}/callback`, { client_name: 'A hosted client' });
     const first = over.streamableHttp(machine.origin, { authProvider });
     await assert.rejects(connect(scope, first), UnauthorizedError);
 

@@ -82,17 +82,11 @@ fn system_paths() -> impl Iterator<Item = PathBuf> {
     SYSTEM.split(' ').map(PathBuf::from).chain(in_etc.map(|entry| entry.path()))
 }
 
-/// The gateway's folder of one kind, such as `~/.cache/tidegate`.
-fn own_folder(settings: &Settings, variable: &str, in_home: &str) -> Option<PathBuf> {
-    let absolute = |name: &str| settings.variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(absolute(variable).or_else(|| Some(absolute("HOME")?.join(in_home)))?.join("tidegate"))
-}
-
 /// Another user could not reach a folder in root's home.
 fn caches(user: Option<&User>, settings: &Settings) -> Option<PathBuf> {
     match user {
         Some(_) => Some("/var/cache/tidegate".into()),
-        None => own_folder(settings, "XDG_CACHE_HOME", ".cache"),
+        None => settings.cache_folder(),
     }
 }
 
@@ -108,8 +102,8 @@ impl Sandbox {
             Ok::<_, &str>(resolve(&caches).join(format!("{digest:016x}")))
         });
         let secrets = SECRET_FLAGS.iter().filter_map(|flag| settings.text(flag)).map(PathBuf::from);
-        let logins = own_folder(settings, "XDG_STATE_HOME", ".local/state");
-        let ceilings = secrets.chain(logins).map(|path| (path, Access::None)).collect();
+
+        let ceilings = secrets.chain(settings.state_folder()).map(|path| (path, Access::None)).collect();
         let mut sandbox = Self {
             linked_grants: Vec::new(),
             grants: Vec::new(),

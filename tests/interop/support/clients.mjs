@@ -93,3 +93,22 @@ export async function callText(client, name, args = {}, options = {}) {
   assert(!result.isError, `${name} failed: ${text}`);
   return text;
 }
+
+/** What an application gives either TypeScript SDK for its login. */
+export function createAuthProvider(redirectUrl, metadata) {
+  const saved = {};
+  return {
+    saved,
+    redirectUrl,
+    clientMetadata: { redirect_uris: [redirectUrl], ...metadata },
+    clientInformation: () => saved.client,
+    saveClientInformation: (client) => (saved.client = client),
+    tokens: () => saved.tokens,
+    saveTokens: (tokens) => (saved.tokens = tokens),
+    codeVerifier: () => saved.verifier,
+    saveCodeVerifier: (verifier) => (saved.verifier = verifier),
+    discoveryState: () => saved.discovery,
+    saveDiscoveryState: (discovery) => (saved.discovery = discovery),
+    redirectToAuthorization: (url) => (saved.url = url.href),
+  };
+}
