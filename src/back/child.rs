@@ -109,15 +109,16 @@ impl Stderr {
 }
 
 pub fn ending(status: ExitStatus) -> Ending {
-    let (description, code) = match status.code() {
-        Some(code) => (format!("exited with code {code}"), code as u8),
-        None => (format!("was killed by signal {}", status.signal().unwrap_or_default()), 1),
-    };
-    Ending { description, code, has_run: true }
+    match status.code() {
+        Some(code) => Ending { description: format!("exited with code {code}"), code: code as u8 },
+        None => {
+            Ending { description: format!("was killed by signal {}", status.signal().unwrap_or_default()), code: 1 }
+        }
+    }
 }
 
 /// With the codes that a shell would give.
 pub fn failure_to_start(error: &io::Error) -> Ending {
     let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-    Ending { description: format!("could not be started (code {code}): {error}"), code, has_run: false }
+    Ending { description: format!("could not be started (code {code}): {error}"), code }
 }

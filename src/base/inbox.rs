@@ -86,17 +86,25 @@ impl Inbox {
     fn grow(&mut self, needed: usize) {
         let is_possible =
             |&size: &usize| needed > HEAD_BYTES && size <= self.max_message() + READ_BYTES && self.may_grow_to(size);
+        // Growing in proportion keeps the time linear, and whole huge pages are much cheaper to fill.
+        let ample = needed + self.len() / 2;
+        let huge = if needed > HUGE_PAGE_BYTES / 8 { ample.next_multiple_of(HUGE_PAGE_BYTES) } else { ample };
         // A message that has come this far is large enough to be worth the spare, and short enough to copy.
-        if (HUGE_PAGE_BYTES / 8..=2 * HUGE_PAGE_BYTES).contains(&needed) {
+        // The spare must not make it take the reserve, which others may need.
+        let is_worth_moving = (HUGE_PAGE_BYTES / 8..=2 * HUGE_PAGE_BYTES).contains(&needed);
+        if is_worth_moving && (self.outgrows_others(huge) || !self.outgrows_others(self.buffer.account.spare_bytes())) {
             let spare = self.buffer.account.take_spare();
             if spare.capacity() >= needed && is_possible(&spare.capacity()) {
                 return self.buffer.move_to(spare);
             }
         }
-        // Growing in proportion keeps the time linear, and whole huge pages are much cheaper to fill.
-        let ample = needed + self.len() / 2;
-        let huge = if needed > HUGE_PAGE_BYTES / 8 { ample.next_multiple_of(HUGE_PAGE_BYTES) } else { ample };
         self.buffer.grow_to([huge, ample].into_iter().find(is_possible).unwrap_or(needed));
+    }
+
+    /// Whether it would need the reserve, with this capacity.
+    fn outgrows_others(&self, capacity: usize) -> bool {
+        let account = &self.buffer.account;
+        self.has_reserve || account.partial.get() - self.capacity() + capacity > account.slack() / 2
     }
 
     fn account_growth(&mut self, before: usize) {

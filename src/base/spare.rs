@@ -17,6 +17,10 @@ impl Account {
         }
     }
 
+    pub fn spare_bytes(&self) -> usize {
+        self.spare.borrow().capacity()
+    }
+
     /// It is no longer charged, and has no capacity if there was none.
     pub fn take_spare(&self) -> Vec<u8> {
         let spare = self.spare.take();
@@ -27,7 +31,7 @@ impl Account {
 
 impl Budget {
     pub fn has_spare(&self) -> bool {
-        self.account(Pool::Reply).spare.borrow().capacity() > 0
+        self.account(Pool::Reply).spare_bytes() > 0
     }
 
     pub fn drop_spare(&self) {
@@ -61,6 +65,17 @@ mod tests {
         assert_eq!(budget.total_used(), 3 * MIB);
         budget.drop_spare();
         assert_eq!(budget.total_used(), 0);
+    }
+
+    #[test]
+    fn a_modest_reply_leaves_the_spare_and_the_reserve_to_others() {
+        let budget = Budget::new(MAX_MEMORY, MAX_MEMORY / 3);
+        drop(receive(&budget, Pool::Reply, 6 * MIB));
+        let mut inbox = Inbox::new(&budget, Pool::Reply);
+        while inbox.len() < MIB {
+            inbox.push(&[0; READ_BYTES]);
+        }
+        assert!(budget.has_spare() && !inbox.has_reserve());
     }
 
     #[test]

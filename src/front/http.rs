@@ -2,7 +2,7 @@
 
 use super::context::{Appetite, Context};
 use super::mcp_headers::McpHeaders;
-use super::request::{Accepted, Draft, HeldHead, Refusal, Request};
+use super::request::{Accepted, Findings, HeldHead, Refusal, Request};
 use super::responder::{Denial, Responder};
 use super::response::{Report, Response, Served};
 use super::router::Route;
@@ -89,7 +89,7 @@ impl Http {
             && let Some(outcome) = Request::parse_if_whole(
                 context,
                 input,
-                &mut Draft { responder: &mut self.responder, headers: &mut headers },
+                &mut Findings { responder: &mut self.responder, headers: &mut headers },
             )
         {
             self.phase = Phase::Closing;
@@ -141,7 +141,7 @@ impl Http {
     ) -> Option<Box<WebSocket>> {
         let mut headers = McpHeaders::default();
         let outcome =
-            Request::parse(context, head, &mut Draft { responder: &mut self.responder, headers: &mut headers });
+            Request::parse(context, head, &mut Findings { responder: &mut self.responder, headers: &mut headers });
         self.handle_head(context, outcome, &mut headers, input)
     }
 

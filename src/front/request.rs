@@ -32,7 +32,7 @@ pub struct Accepted {
 }
 
 /// What reading a head fills in. These are large, and so are not moved from step to step.
-pub struct Draft<'a> {
+pub struct Findings<'a> {
     pub responder: &'a mut Responder,
     pub headers: &'a mut McpHeaders,
 }
@@ -82,22 +82,22 @@ impl<'h, 'a> Parsed<'h, 'a> {
 }
 
 impl Request {
-    pub fn parse(context: &mut Context, bytes: &[u8], draft: &mut Draft) -> Result<Accepted, Refusal> {
+    pub fn parse(context: &mut Context, bytes: &[u8], findings: &mut Findings) -> Result<Accepted, Refusal> {
         let mut space = [const { MaybeUninit::uninit() }; _];
         let parsed = Parsed::new(bytes, &mut space)?.ok_or_else(|| malformed(400, "its head is incomplete"))?;
-        Self::accept(context, &parsed, 0, draft)
+        Self::accept(context, &parsed, 0, findings)
     }
 
     /// Takes a head that has come whole, as most do, without a search for its end first.
     pub fn parse_if_whole(
         context: &mut Context,
         input: &mut &[u8],
-        draft: &mut Draft,
+        findings: &mut Findings,
     ) -> Option<Result<Accepted, Refusal>> {
         let mut space = [const { MaybeUninit::uninit() }; _];
         let parsed = Parsed::new(input, &mut space).ok()??;
         *input = &input[parsed.bytes.len()..];
-        Some(Self::accept(context, &parsed, input.len(), draft))
+        Some(Self::accept(context, &parsed, input.len(), findings))
     }
 
     /// `following` is how many bytes have come behind the head.
@@ -105,12 +105,13 @@ impl Request {
         context: &mut Context,
         parsed: &Parsed,
         following: usize,
-        draft: &mut Draft,
+        findings: &mut Findings,
     ) -> Result<Accepted, Refusal> {
         let Parsed { request: parsed, bytes } = parsed;
         let (method, target) = (parsed.method.unwrap_or_default(), parsed.path.unwrap_or_default());
         let (fields, is_http_1_1) = (&Fields::new(parsed.headers), parsed.version == Some(1));
-        *draft.responder = Responder::new(is_http_1_1, http_head::keeps_alive(fields, is_http_1_1), method == "HEAD");
+        *findings.responder =
+            Responder::new(is_http_1_1, http_head::keeps_alive(fields, is_http_1_1), method == "HEAD");
         let framing = http_head::framing(fields, is_http_1_1)
             .map_err(|reason| malformed(400, reason))?
             .unwrap_or(Framing::Length(0));
@@ -132,7 +133,7 @@ impl Request {
 
         let (body, expects_continue) = (Body::new(framing), is_http_1_1 && fields.lists(Field::Expect, "100-continue"));
         let request =
-            Self::admit(context, &head, authority.map(str::as_bytes).or(host), draft).and_then(|(route, caller)| {
+            Self::admit(context, &head, authority.map(str::as_bytes).or(host), findings).and_then(|(route, caller)| {
                 let limit = route.max_body(context.inbox.max_message());
                 if body.announced() > limit as u64 {
                     return Err(Fault::too_large(413, "The request", limit).into());
@@ -162,9 +163,9 @@ impl Request {
         context: &mut Context,
         head: &Head,
         host: Option<&[u8]>,
-        draft: &mut Draft,
+        findings: &mut Findings,
     ) -> Result<(Route, Caller), Denial> {
-        let (access, responder) = (&context.hub.config.access, &mut *draft.responder);
+        let (access, responder) = (&context.hub.config.access, &mut *findings.responder);
         let origin = guard::check_origin(access, head, responder);
         if access.oauth.is_some()
             && let Some(visit) = oauth::visit(&context.hub.config, head, responder)
@@ -184,7 +185,7 @@ impl Request {
             (Route::Admin(Page::Report(Report::StatusPage)), Caller::default())
         } else {
             let caller = guard::identify(context, head, responder)?;
-            (router::route(context.hub, head, draft.headers)?, caller)
+            (router::route(context.hub, head, findings.headers)?, caller)
         };
         if let Route::Admin(Page::Report(report)) = route {
             guard::check_status_right(&caller)?;

@@ -123,8 +123,6 @@ pub struct Ending {
     pub description: String,
     /// The code that the gateway exits with, if it exits because of this.
     pub code: u8,
-    /// False if it failed before it could read anything, as a child does whose program cannot be run.
-    pub has_run: bool,
 }
 
 /// Whether a child takes what is written to it.

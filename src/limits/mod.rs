@@ -108,7 +108,7 @@ pub const EVICTIONS_ON_TRUST: u32 = 16;
 pub const READS_A_TURN: usize = 4;
 pub const WRITES_A_TURN: usize = 16;
 pub const ACCEPTS_A_TURN: usize = 64;
-/// A child that is started ahead of its turn only waits for a core, and each later one copies its descriptors.
+/// More would only wait for a core, while the gateway holds their pipes and every clone has to copy those.
 pub const STARTS_A_TURN: usize = 1;
 pub const MEASUREMENTS_A_TURN: usize = 8;
 

@@ -32,7 +32,6 @@ pub(super) struct Child {
     pub pid: i32,
     started_ticks: u64,
     start: Start,
-
     pub tree: Tree,
     pub duplex: Duplex,
     stdout: Stdout,
@@ -89,7 +88,6 @@ impl<O: Os> Reactor<O> {
                     pid: spawned.pid,
                     started_ticks,
                     start: Start::Pending,
-
                     tree: Tree::new(sampled),
                     duplex: Duplex::new(&self.budget, Pool::Reply, Some(spawned.stdout), Some(spawned.stdin)),
                     stdout: Stdout::default(),
@@ -107,6 +105,9 @@ impl<O: Os> Reactor<O> {
                 self.add_back(link, BackKind::Child(id));
                 self.begin_watching(id);
                 self.arm_child(id);
+                if !self.hub.handle_spawned(link) || !subreaper {
+                    self.os.watch_start(spawned.pid, id.index());
+                }
             }
             Err(error) => self.fail_start(link, server, &error, true),
         }
@@ -114,7 +115,6 @@ impl<O: Os> Reactor<O> {
 
     fn fail_start(&mut self, link: LinkId, server: &ServerConfig, error: &io::Error, may_retry: bool) {
         let shortages = [libc::EMFILE, libc::ENFILE, libc::EAGAIN, libc::ENOMEM, libc::ENOSPC];
-        let may_retry = may_retry && self.hub.can_defer_start(link);
         if !may_retry || !error.raw_os_error().is_some_and(|errno| shortages.contains(&errno)) {
             return self.hub.handle_down(link, &child::failure_to_start(error));
         }
@@ -126,8 +126,7 @@ impl<O: Os> Reactor<O> {
         self.hub.handle_start_deferred(link);
     }
 
-    /// Nothing waits for this news, so it is fetched only when it matters. A child that has failed exits by itself,
-    /// and the hub is told then.
+    /// A child that has failed exits by itself, and the hub is told then.
     fn follow_start(&mut self, id: ChildId) {
         let Some(child) = self.children.get_mut(id).filter(|it| matches!(it.start, Start::Pending)) else { return };
         let Source::Command(launch) = &child.server.source else { return };
@@ -136,7 +135,12 @@ impl<O: Os> Reactor<O> {
             Some(Err(error)) => child.start = Start::Failed(error),
             Some(Ok(())) => {
                 child.start = Start::Done;
-                self.hub.count_start();
+                // What it detaches from now on would be out of reach by the time that it has lasted.
+                if self.hub.config.keep_daemons {
+                    self.os.raise_oom_score(child.pid);
+                }
+                self.hub.handle_started(child.link);
+                self.obey();
             }
         }
     }
@@ -244,7 +248,6 @@ impl<O: Os> Reactor<O> {
     fn fit_pipe(&mut self, id: ChildId) {
         let Some(child) = self.children.get_mut(id) else { return };
         let needs_wide_pipe = child.duplex.inbox.len() >= limits::WIDE_PIPE_BYTES / 2;
-
         if needs_wide_pipe != child.has_wide_pipe
             && child.duplex.input.is_some_and(|pipe| self.os.set_wide(pipe, needs_wide_pipe))
         {

@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, File};
 use std::io;
-
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -42,7 +42,6 @@ struct Belongings {
 pub struct Launched {
     pub pid: i32,
     pub streams: [File; 3],
-
     pub kernel_bounds_memory: bool,
 }
 
@@ -229,7 +228,6 @@ impl Launcher {
         Ok(Launched {
             pid: child.pid,
             streams: [child.stdin, child.stdout, child.stderr],
-
             kernel_bounds_memory: members.is_some(),
         })
     }
@@ -263,9 +261,13 @@ impl Launcher {
     pub fn finish_start(&mut self, pid: i32, launch: &Launch) -> Option<io::Result<()>> {
         let slot = &mut self.children.get_mut(&pid)?.start;
         let outcome = slot.as_mut()?.poll()?.map_err(|(step, error)| explain(step, error, launch));
-
         *slot = None;
         Some(outcome)
+    }
+
+    /// Becomes readable when `finish_start` has news.
+    pub fn start_fd(&self, pid: i32) -> Option<RawFd> {
+        Some(self.children.get(&pid)?.start.as_ref()?.pipe.as_raw_fd())
     }
 
     pub fn kill(&self, pid: i32, signal: i32) {

@@ -26,7 +26,7 @@ use std::os::unix::process::parent_id;
 use std::process::ExitStatus;
 use std::time::{Instant, SystemTime};
 
-const ROLES: [Role; 9] = [
+const ROLES: [Role; 10] = [
     Role::Listener,
     Role::Processes,
     Role::Log,
@@ -34,6 +34,7 @@ const ROLES: [Role; 9] = [
     Role::Conn,
     Role::Child,
     Role::ChildStderr,
+    Role::ChildStart,
     Role::Upstream,
     Role::Login,
 ];
@@ -44,7 +45,7 @@ enum Endpoint {
     #[cfg(feature = "oauth")]
     Listener(TcpListener),
     Pipe(File),
-    /// A child's. Few ever fill up, so it keeps its token, and is not watched, until it does.
+    /// A child's stdin. It is registered only once it has been full, and holds its token until then.
     Stdin(File, Option<Token>),
     Stdout(File, Option<Widening>),
     Inherited(Inherited),
@@ -325,6 +326,13 @@ impl Os for Linux {
 
     fn finish_start(&mut self, pid: i32, launch: &Launch) -> Option<io::Result<()>> {
         self.launcher.finish_start(pid, launch)
+    }
+
+    fn watch_start(&mut self, pid: i32, slot: usize) {
+        // If this fails, the child's timer fetches the news a little later.
+        self.launcher
+            .start_fd(pid)
+            .and_then(|fd| self.register(fd, Token(Role::ChildStart, slot), Interest::READABLE).ok());
     }
 
     fn start_lookup(&mut self, host: &str) -> io::Result<(i32, Handle)> {

@@ -226,13 +226,13 @@ impl<O: Os> Reactor<O> {
             Role::Processes | Role::Log | Role::Lifeline | Role::Login => return,
             Role::Conn => self.conns.at_index(slot).map(|(id, _)| Peer::Conn(id)),
             Role::Upstream => self.upstreams.at_index(slot).map(|(id, _)| Peer::Upstream(id)),
-            Role::Child | Role::ChildStderr => self.children.at_index(slot).map(|(id, child)| {
+            Role::Child | Role::ChildStderr | Role::ChildStart => self.children.at_index(slot).map(|(id, child)| {
                 child.has_stderr_input |= role == Role::ChildStderr;
                 Peer::Child(id)
             }),
         };
         let Some((peer, duplex)) = peer.and_then(|peer| Some((peer, self.duplex(peer)?))) else { return };
-        if role != Role::ChildStderr {
+        if !matches!(role, Role::ChildStderr | Role::ChildStart) {
             duplex.note(event);
         }
         let (is_dirty, is_ready) =
@@ -368,11 +368,10 @@ impl<O: Os> Reactor<O> {
         let is_remote = matches!(kind, BackKind::Remote(_));
         self.backs.resize_with(self.backs.len().max(link.index() + 1), || None);
         self.backs[link.index()] = Some(Back { link, kind, paused_by: None });
-        // A child counts only once it has run its program.
+        // A child has started only once it has run its program.
         if is_remote {
-            self.hub.count_start();
+            self.hub.handle_started(link);
         }
-        self.hub.handle_started(link);
     }
 
     fn remove_back(&mut self, link: LinkId) -> Option<Back> {

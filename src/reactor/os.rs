@@ -29,7 +29,8 @@ pub enum Role {
     Conn,
     Child,
     ChildStderr,
-
+    /// A new child has run its program, or has failed to.
+    ChildStart,
     Upstream,
     /// The browser or the terminal, during a login.
     Login,
@@ -52,7 +53,6 @@ pub struct Spawned {
     pub stdin: Handle,
     pub stdout: Handle,
     pub stderr: Handle,
-
     pub kernel_bounds_memory: bool,
 }
 
@@ -80,8 +80,10 @@ pub trait Os {
 
     /// `slot` goes into the tokens of the child's pipes.
     fn spawn(&mut self, launch: &Launch, variables: &[CString], subreaper: bool, slot: usize) -> io::Result<Spawned>;
-    /// Whether a new child could run its program, once that is known. It is said only once, and no event tells of it.
+    /// Whether a new child could run its program, once that is known. It is said only once.
     fn finish_start(&mut self, pid: i32, launch: &Launch) -> Option<io::Result<()>>;
+    /// Has an event tell when `finish_start` has news.
+    fn watch_start(&mut self, pid: i32, slot: usize);
     /// Starts a process that writes a host's addresses to the pipe, and exits.
     fn start_lookup(&mut self, host: &str) -> io::Result<(i32, Handle)>;
     /// Listens on loopback, and returns the port too.

@@ -44,7 +44,7 @@ impl<O: Os> Reactor<O> {
             }
             Err(error) => {
                 let description = format!("has no headers to send: {error}");
-                self.hub.handle_down(link, &Ending { description, code: 1, has_run: false })
+                self.hub.handle_down(link, &Ending { description, code: 1 })
             }
         }
     }
@@ -129,7 +129,7 @@ impl<O: Os> Reactor<O> {
         let Some(Back { kind: BackKind::Remote(mut back), .. }) = self.remove_back(link) else { return };
         self.timers.clear(&mut back.timer);
         back.upstreams.into_iter().for_each(|id| self.close_upstream(id));
-        self.hub.handle_down(link, &Ending { description: "was disconnected".into(), code: 0, has_run: true });
+        self.hub.handle_down(link, &Ending { description: "was disconnected".into(), code: 0 });
     }
 
     pub(super) fn add_remote_upstream(&mut self, link: LinkId, id: UpstreamId) {

@@ -286,7 +286,8 @@ pub fn pick_at<'a>(
 }
 
 /// Like `pick`, for an `object` whose members may lie at known `places` of the whole `text`.
-/// It is a macro so that each name is compared as a constant. A name that occurs twice returns the fault.
+/// It is a macro so that each name is compared as a constant. If a name occurs twice, the function that uses
+/// the macro returns that as its error.
 macro_rules! pick_outlined {
     ($object:expr, $text:expr, $places:expr, [$($name:expr),+]) => {{
         const NAMES: &[&str] = &[$($name),+];

@@ -4,5 +4,4 @@ pub mod envelope;
 pub mod fault;
 pub mod json;
 pub mod splice;
-
 pub mod writer;

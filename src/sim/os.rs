@@ -157,13 +157,18 @@ impl Os for FakeOs {
             stdin,
             stdout,
             stderr: self.adopt(stderr.0, Token(Role::ChildStderr, slot)),
-
             kernel_bounds_memory: false,
         })
     }
 
     fn finish_start(&mut self, pid: i32, _: &Launch) -> Option<io::Result<()>> {
         Some(self.world.borrow().processes[&pid].start_errno.map(io::Error::from_raw_os_error).map_or(Ok(()), Err))
+    }
+
+    fn watch_start(&mut self, _: i32, slot: usize) {
+        let event =
+            Event { token: Token(Role::ChildStart, slot), is_readable: true, is_writable: false, has_hung_up: true };
+        self.world.borrow_mut().nodes[self.node].events.push(event);
     }
 
     fn start_lookup(&mut self, _: &str) -> io::Result<(i32, Handle)> {

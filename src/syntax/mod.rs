@@ -56,7 +56,7 @@ pub struct Pass {
     closers: Closers,
     /// How many members the outline had there.
     counts: [usize; 2],
-    /// The content of the last long value, as far as it is known to be right.
+    /// The content of the last value that was not a `short_string`, as far as it is known to be right.
     string: Range<usize>,
     pub outline: Outline,
 }

@@ -129,7 +129,7 @@ impl Handover {
 /// A child between its clone and its exec.
 pub struct Start {
     /// Gives the step and the error if the child fails, and ends at its exec or its death.
-    pipe: File,
+    pub pipe: File,
     loan: Option<NonNull<Loan>>,
     failure: Option<(Step, i32)>,
 }

@@ -26,8 +26,7 @@ impl Tether {
         Ok(tether)
     }
 
-    /// The kernel remembers the group and not its number, so a later group of that
-    /// number is safe.
+    /// The kernel remembers the group and not its number, so a later group of that number is safe.
     pub fn attach(&self, leader: i32) {
         self.0.iter().for_each(|end| control(end, libc::F_SETOWN, -leader));
     }

@@ -123,6 +123,13 @@ fn what_a_child_starts_at_once_is_the_first_to_go_too() {
 }
 
 #[test]
+fn under_keep_daemons_the_oom_score_is_raised_at_once() {
+    let gateway = Setup::stateful("--keepDaemons").start();
+    let child = Process::reported(&content(&Session::open(&gateway).call(describe()))["pid"]);
+    assert_eq!(child.read("oom_score_adj"), "1000\n");
+}
+
+#[test]
 fn a_child_starts_with_clean_signals_descriptors_and_limits() {
     let gateway = Setup::stateful("").launched_by(r#"trap '' HUP INT; ulimit -Sn 256; exec "$@""#).start();
     let (_earlier, session) = (Session::open(&gateway), Session::open(&gateway));

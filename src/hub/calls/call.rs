@@ -168,7 +168,6 @@ impl Call {
             (None, Some(visitor)) => Client::Visitor(visitor.nonce),
             (None, None) => Client::Anonymous(stream),
         };
-
         Ok(Self {
             charge: charge.ok_or_else(Fault::out_of_memory)?,
             id,

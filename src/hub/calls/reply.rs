@@ -96,7 +96,6 @@ impl Call {
             let view = ListView::new(access, self.era(), from.era(), hides_tasks, from.config.is_remote());
             view.edit(splice, result).inspect_err(|_| splice.discard())?;
         }
-
         let status = if self.era() == Era::Modern { for_modern_client::status(reply) } else { 200 };
         Ok((cx.edited_under(&self.reply_to.id, text, reply, Pool::Reply)?, status))
     }

@@ -67,6 +67,10 @@ impl Links {
             deadline: timeout.map(|timeout| cx.now + timeout),
         };
         let (handshake, step) = Handshake::begin(plan, &knowledge.eras);
+        // A child that may never run can be asked, but must not be answered for.
+        if matches!(step, Step::Done(_)) && !link.has_run() {
+            return Ok(Progress::Nothing);
+        }
         required(link.back.as_mut())?.phase = Phase::Handshake(Box::new(handshake));
         link.take_step(cx, step)
     }
@@ -205,13 +209,13 @@ impl Link {
         self.set_timer(cx, None);
     }
 
-    pub fn handle_down(&mut self, cx: &mut Context, has_run: bool) -> Checked<BackEnd> {
+    pub fn handle_down(&mut self, cx: &mut Context) -> Checked<BackEnd> {
         let back = required(self.back.take())?;
         self.set_timer(cx, None);
         let has_lasted = |started: Time| started + limits::STABLE_CHILD <= cx.now;
         Ok(match back.phase {
             Phase::Stopping => BackEnd::Stopped { has_served: back.has_served },
-            _ if !has_run => BackEnd::NeverWorked,
+            _ if !back.has_run => BackEnd::NeverWorked,
             Phase::Handshake(handshake) if handshake.is_probing() && !self.has_exited_on_probe => {
                 self.has_exited_on_probe = true;
                 BackEnd::DiedOfProbe

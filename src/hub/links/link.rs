@@ -56,6 +56,8 @@ pub(super) struct Back {
     /// From the latest handshake. A remote that has lost its session may still reply to calls of the old one.
     pub greeting: Option<Greeting>,
     pub started: Time,
+    /// False for a child until it is known to have run its program.
+    pub has_run: bool,
     pub has_spoken: bool,
     pub has_served: bool,
     list_changes: u32,
@@ -135,6 +137,14 @@ impl Link {
         self.back.is_some()
     }
 
+    pub fn has_run(&self) -> bool {
+        self.back.as_ref().is_some_and(|back| back.has_run)
+    }
+
+    pub fn note_run(&mut self) {
+        self.back.iter_mut().for_each(|back| back.has_run = true);
+    }
+
     pub fn is_idle(&self) -> bool {
         matches!(self.phase(), Some(Phase::Idle))
     }
@@ -206,6 +216,7 @@ impl Link {
             phase: Phase::Idle,
             greeting: None,
             started: cx.now,
+            has_run: false,
             has_spoken: false,
             has_served: false,
             list_changes: 0,

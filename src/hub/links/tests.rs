@@ -34,7 +34,7 @@ impl Scene {
     fn start_child(&mut self, client: Era) -> Progress {
         let hello = Hello::Composed(Terms::plain(client, Version::NEWEST, Abilities::NONE));
         self.link = self.links.add(&self.cx, id(1), server("--requestTimeout 60s"), None, Some(hello)).unwrap();
-        self.links.get_mut(self.link).unwrap().start(&mut self.cx);
+        self.with_link(|link, cx| (link.start(cx), link.note_run()));
         self.links.greet(&mut self.cx, self.link, false).unwrap()
     }
 
@@ -113,17 +113,29 @@ fn a_handshake_has_the_request_timeout() {
 #[test]
 fn an_exit_is_put_down_to_the_probe_only_once() {
     let mut scene = Scene::new(Era::Modern);
-    assert!(matches!(scene.with_link(|link, cx| link.handle_down(cx, true)), Ok(BackEnd::DiedOfProbe)));
-    scene.with_link(Link::start);
+    assert!(matches!(scene.with_link(Link::handle_down), Ok(BackEnd::DiedOfProbe)));
+    scene.with_link(|link, cx| (link.start(cx), link.note_run()));
     assert!(matches!(scene.links.greet(&mut scene.cx, scene.link, false), Ok(Progress::Nothing)));
     assert_eq!(scene.methods(), ["server/discover", "initialize"]);
-    assert!(matches!(scene.with_link(|link, cx| link.handle_down(cx, true)), Ok(BackEnd::NeverWorked)));
+    assert!(matches!(scene.with_link(Link::handle_down), Ok(BackEnd::NeverWorked)));
 }
 
 #[test]
 fn a_child_that_never_ran_did_not_die_of_the_probe() {
     let mut scene = Scene::new(Era::Modern);
-    assert!(matches!(scene.with_link(|link, cx| link.handle_down(cx, false)), Ok(BackEnd::NeverWorked)));
+    scene.with_link(Link::start);
+    assert!(matches!(scene.links.greet(&mut scene.cx, scene.link, false), Ok(Progress::Nothing)));
+    assert_eq!(scene.methods(), ["server/discover"; 2]);
+    assert!(matches!(scene.with_link(Link::handle_down), Ok(BackEnd::NeverWorked)));
+}
+
+#[test]
+fn what_is_known_of_a_server_ends_a_handshake_only_once_the_child_has_run() {
+    let mut scene = Scene::ready(Era::Modern);
+    scene.with_link(Link::start);
+    assert!(matches!(scene.links.greet(&mut scene.cx, scene.link, false), Ok(Progress::Nothing)));
+    scene.with_link(|link, _| link.note_run());
+    assert!(matches!(scene.links.greet(&mut scene.cx, scene.link, false), Ok(Progress::Ready)));
 }
 
 #[test]
@@ -131,7 +143,7 @@ fn a_child_that_served_nobody_has_proved_itself_after_10_seconds() {
     for (age, expected) in [(9, false), (10, true)] {
         let mut scene = Scene::ready(Era::Legacy);
         scene.cx.now = age * SECOND;
-        let end = scene.with_link(|link, cx| (link.note_message(), link.handle_down(cx, true)).1);
+        let end = scene.with_link(|link, cx| (link.note_message(), link.handle_down(cx)).1);
         assert!(matches!(end, Ok(BackEnd::Died { has_proved_itself }) if has_proved_itself == expected));
     }
 }

@@ -81,7 +81,7 @@ impl Hub {
         if link.is_ready() {
             link.list_tools(&mut self.cx, false);
         }
-        if link.has_back() && call.can_begin_response_early() {
+        if link.has_run() && call.can_begin_response_early() {
             self.accept(id)?;
         }
         self.set_deadline(id)?;

@@ -11,16 +11,20 @@ use crate::hub::ports::{Action, Ending, Flow, LinkId};
 use crate::limits;
 
 impl Hub {
-    /// The link has its back. What waits for it can no longer be refused for want of a turn.
+    /// The link has a child, which may yet fail to run its program. Its handshake is written at once, which spares
+    /// it a wait. Returns whether it has been asked something, and so will be heard from.
+    pub fn handle_spawned(&mut self, id: LinkId) -> bool {
+        self.greet(id).is_ok() && self.links.find(id).is_some_and(|link| !link.is_idle())
+    }
+
+    /// The link's back is running. What waits for it can no longer be refused for want of a turn.
     pub fn handle_started(&mut self, id: LinkId) {
+        self.counters.starts += 1;
         self.begin_conversation(id).ok();
     }
 
-    pub fn count_start(&mut self) {
-        self.counters.starts += 1;
-    }
-
     fn begin_conversation(&mut self, id: LinkId) -> Checked {
+        self.links.get_mut(id)?.note_run();
         for held in self.links.get(id)?.held_calls().collect::<Vec<_>>() {
             let call = self.calls.get_mut(held)?;
             call.restart_clock(self.now);
@@ -34,11 +38,6 @@ impl Hub {
 
     pub(super) fn admit_later(&mut self) {
         self.cx.timers.advance(&mut self.admission_timer, Alarm::Admission, self.now + limits::RECHECK);
-    }
-
-    /// Whether all that was written to a child that never ran can be written again. Only a handshake can.
-    pub fn can_defer_start(&self, id: LinkId) -> bool {
-        self.links.find(id).is_some_and(|link| !link.is_ready())
     }
 
     /// The system had no descriptor, process or memory for the child. Some may come free.
@@ -95,7 +94,7 @@ impl Hub {
 
     fn follow_end_of_back(&mut self, id: LinkId, ending: &Ending) -> Checked {
         let (role, exit) = (self.leases.role(id)?, process_failed(&ending.description));
-        let (fault, has_failed_to_start) = match self.links.get_mut(id)?.handle_down(&mut self.cx, ending.has_run)? {
+        let (fault, has_failed_to_start) = match self.links.get_mut(id)?.handle_down(&mut self.cx)? {
             BackEnd::Stopped { .. } if role == Role::Retired => return self.remove_link_if_down(id),
             BackEnd::Stopped { has_served } => return self.restart_shared_link(id, ending, !has_served),
             BackEnd::DiedOfProbe => return self.queue_link(id),

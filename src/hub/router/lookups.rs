@@ -25,7 +25,7 @@ pub(super) fn destination<'a>(link: &'a Link, leases: &Leases, id: LinkId) -> Ch
 
 #[inline]
 pub(super) fn patience_with(link: &Link, config: &Config) -> Patience {
-    if !link.has_back() || link.is_stopping() {
+    if !link.has_run() || link.is_stopping() {
         Patience::ForServer(config.limits.queue_timeout)
     } else {
         link.config().policy.request_timeout.map_or(Patience::Endless, Patience::ForProgress)

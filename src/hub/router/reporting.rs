@@ -5,7 +5,6 @@ use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::base::text::clip;
 use crate::config::fingerprint::Fingerprint;
-
 use crate::hub::facts::Outcome;
 use crate::hub::history::PastCall;
 use crate::hub::ports::{CallId, LinkId};

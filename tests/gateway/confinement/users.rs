@@ -3,8 +3,8 @@ use crate::support::setup::fixture_path;
 use crate::support::*;
 
 /// The checkout may be closed to other users, so the child runs a copy of the fixture.
-fn as_another_user(flags: &str) -> Option<Gateway> {
-    let setup = Setup::stateful("--childUser 54321:54322").flags(flags).command("./fixture").file("key", "");
+fn as_user(user: &str, flags: &str) -> Option<Gateway> {
+    let setup = Setup::stateful(&format!("--childUser {user}")).flags(flags).command("./fixture").file("key", "");
     let setup =
         setup.launched_by(&format!("cp '{}' .; chmod 755 . fixture; chmod 600 key; exec \"$@\"", fixture_path()));
     if !rustix::process::geteuid().is_root() {
@@ -16,7 +16,7 @@ fn as_another_user(flags: &str) -> Option<Gateway> {
 
 #[test]
 fn a_child_runs_as_the_user_and_still_dies_with_the_gateway() {
-    let Some(mut gateway) = as_another_user("") else { return };
+    let Some(mut gateway) = as_user("54321:54322", "") else { return };
     let session = Session::open(&gateway);
     let parent = content(&session.call(describe()))["parent"].to_string();
     let attempts = [("read", "key", false), ("signal", &parent, false), ("write", "/dev/stderr", true)];
@@ -33,9 +33,22 @@ fn a_child_runs_as_the_user_and_still_dies_with_the_gateway() {
 
 #[test]
 fn the_user_owns_its_folder_in_the_sandbox() {
-    let Some(gateway) = has_sandbox().then(|| as_another_user("--sandbox")).flatten() else { return };
+    let Some(gateway) = has_sandbox().then(|| as_user("54321:54322", "--sandbox")).flatten() else { return };
     let session = Session::open(&gateway);
     assert_attempts(|request| session.call(request), &[("write", "~/own", true), ("list", "/tmp", false)]);
+}
+
+#[test]
+fn a_child_that_its_user_has_no_room_for_waits_in_the_queue() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let Some(gateway) = as_user("54323:54323", "--queueTimeout 700") else { return };
+    let first = Session::open(&gateway);
+    // The kernel enforces this only at the exec of the user's next process.
+    let pid = content(&first.call(describe()))["parent"].as_i64().and_then(|pid| Pid::from_raw(pid as i32)).unwrap();
+    prlimit(Some(pid), Resource::Nproc, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+    gateway.post(initialize("2025-11-25", json!({}))).send().assert_refused(503, -32603, "--queueTimeout");
+    first.delete();
+    gateway.assert_nothing_left();
 }
 
 #[test]

@@ -26,6 +26,15 @@ fn initialize_is_answered_from_discovery_at_the_clients_version() {
 }
 
 #[test]
+fn initialize_is_not_answered_from_an_earlier_discovery_for_a_command_that_no_longer_runs() {
+    let link = format!("ln -s '{}' server; exec \"$@\"", setup::fixture_path());
+    let gateway = Setup::stateful("").launched_by(&link).command("./server --modern").start();
+    Session::open(&gateway);
+    std::fs::remove_file(gateway.path("server")).unwrap();
+    assert_error(&gateway.post(initialize(LATEST, json!({}))).reply(), -32603, "could not be started (code 127)");
+}
+
+#[test]
 fn a_server_without_a_name_is_given_one() {
     let nameless = replying(json!({"result": {"supportedVersions": [MODERN], "capabilities": {}}}));
     let gateway = Setup::stateful("").command(MODERN_FIXTURE).on("server/discover", nameless).start();
