@@ -102,6 +102,7 @@ impl<K: Key, T> Arena<K, T> {
     }
 
     /// Like `remove`, without moving a large record out first.
+    #[inline(always)]
     pub fn discard(&mut self, id: K) {
         if self.get(id).is_some() {
             self.slots.remove(id.index());
@@ -109,11 +110,19 @@ impl<K: Key, T> Arena<K, T> {
         }
     }
 
+    #[inline(always)]
     fn note_removal(&mut self) {
         self.removed_since_shrink += 1;
-        // Shrinking walks every slot, so it waits until as many removals have paid for it.
+        if self.slots.capacity() > KEPT_SLOTS {
+            self.shrink_if_sparse();
+        }
+    }
+
+    /// Shrinking walks every slot, so it waits until as many removals have paid for it.
+    #[inline(never)]
+    fn shrink_if_sparse(&mut self) {
         let (len, capacity) = (self.slots.len(), self.slots.capacity());
-        if capacity > KEPT_SLOTS && len < capacity / 8 && (len <= 2 || self.removed_since_shrink > capacity / 4) {
+        if len < capacity / 8 && (len <= 2 || self.removed_since_shrink > capacity / 4) {
             self.slots.shrink_to_fit();
             self.removed_since_shrink = 0;
         }

@@ -5,6 +5,7 @@ use super::buffer::Buffer;
 use super::message::{Message, Piece};
 use super::shelves::LARGEST_SHELVED;
 use super::text::{Shared, clip};
+use crate::sys::text::is_ascii;
 use std::collections::VecDeque;
 use std::fmt::{self, Write};
 use std::io::IoSlice;
@@ -57,15 +58,18 @@ pub(super) fn has_separator(bytes: &[u8]) -> bool {
 }
 
 /// The length of a message once its Unicode line separators are JSON escapes.
+#[inline]
 pub fn escaped_len(message: &Message) -> usize {
+    message.as_bytes().filter(|bytes| is_ascii(bytes)).map_or_else(|| escaped_len_of_pieces(message), <[u8]>::len)
+}
+
+#[inline(never)]
+fn escaped_len_of_pieces(message: &Message) -> usize {
     let len = |piece| match piece {
         Piece::Shared(text) if !text.may_have_separator() => text.len(),
         Piece::Shared(_) | Piece::Own(_) => len_once_escaped(piece.bytes()),
     };
-    match message.as_bytes() {
-        Some(bytes) if memchr::memchr2(0xC2, 0xE2, bytes).is_none() => bytes.len(),
-        _ => message.pieces().map(len).sum(),
-    }
+    message.pieces().map(len).sum()
 }
 
 impl Outbox {

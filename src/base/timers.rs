@@ -7,14 +7,25 @@ use slab::Slab;
 #[derive(Default)]
 pub struct Timer(Option<u32>);
 
+#[derive(Clone, Copy)]
+enum Place {
+    Nowhere,
+    Heap(usize),
+    /// It is due then, and waits outside the heap.
+    Unsorted(u64),
+}
+
 struct Slot<O> {
     owner: O,
-    position: Option<usize>,
+    place: Place,
 }
 
 pub struct Timers<O> {
     slots: Slab<Slot<O>>,
     heap: Vec<(u64, usize)>,
+    unsorted: usize,
+    /// No unsorted deadline is sooner.
+    sort_at: Option<u64>,
 }
 
 /// One number is quicker to compare than a `Time`. It runs out after 584 years.
@@ -25,7 +36,7 @@ fn nanoseconds(time: Time) -> u64 {
 
 impl<O> Default for Timers<O> {
     fn default() -> Self {
-        Self { slots: Slab::new(), heap: Vec::new() }
+        Self { slots: Slab::new(), heap: Vec::new(), unsorted: 0, sort_at: None }
     }
 }
 
@@ -39,45 +50,101 @@ impl<O: Copy> Timers<O> {
         }
     }
 
+    /// The same for a distant deadline that will probably be cleared before it comes. It costs less for now, but
+    /// `next_due` may be early.
+    #[inline]
+    pub fn set_distant(&mut self, timer: &mut Timer, owner: O, due: Time) {
+        if timer.0.is_some() {
+            self.clear(timer);
+        }
+        let due = nanoseconds(due);
+        timer.0 = Some(self.slots.insert(Slot { owner, place: Place::Unsorted(due) }) as u32);
+        (self.unsorted, self.sort_at) = (self.unsorted + 1, Some(self.sort_at.map_or(due, |other| other.min(due))));
+    }
+
     fn schedule(&mut self, timer: &mut Timer, owner: O, due: u64) {
-        let key = *timer.0.get_or_insert_with(|| self.slots.insert(Slot { owner, position: None }) as u32) as usize;
-        let position = self.slots[key].position.unwrap_or_else(|| {
-            self.heap.push((due, key));
-            self.heap.len() - 1
-        });
-        self.settle(position, (due, key));
+        let key = *timer.0.get_or_insert_with(|| self.slots.insert(Slot { owner, place: Place::Nowhere }) as u32);
+        self.put(key as usize, due);
+    }
+
+    fn put(&mut self, key: usize, due: u64) {
+        let place = self.slots[key].place;
+        if let Place::Heap(position) = place {
+            return self.settle(position, (due, key));
+        }
+        self.vacate(place);
+        self.heap.push((due, key));
+        self.settle(self.heap.len() - 1, (due, key));
+    }
+
+    #[inline(always)]
+    fn due_of(&self, timer: &Timer) -> Option<u64> {
+        match self.slots[timer.0? as usize].place {
+            Place::Heap(position) => Some(self.heap[position].0),
+            Place::Unsorted(due) => Some(due),
+            Place::Nowhere => None,
+        }
     }
 
     /// Brings the deadline forward to `due`, if that is sooner. A record whose deadlines only move later
     /// leaves its timer alone, and sets it again when it fires early.
     #[inline]
     pub fn advance(&mut self, timer: &mut Timer, owner: O, due: Time) {
-        let (due, position) = (nanoseconds(due), timer.0.and_then(|key| self.slots[key as usize].position));
-        if position.is_none_or(|position| due < self.heap[position].0) {
+        let due = nanoseconds(due);
+        if self.due_of(timer).is_none_or(|earlier| due < earlier) {
             self.schedule(timer, owner, due);
         }
     }
 
     pub fn clear(&mut self, timer: &mut Timer) {
         let Some(key) = timer.0.take() else { return };
-        if let Some(position) = self.slots.remove(key as usize).position {
-            self.remove_at(position);
-        }
+        let place = self.slots.remove(key as usize).place;
+        self.vacate(place);
         if self.slots.len() <= 2 && self.slots.capacity() > 1024 {
             self.slots.shrink_to_fit();
             self.heap.shrink_to_fit();
         }
     }
 
+    #[inline(always)]
+    fn vacate(&mut self, place: Place) {
+        match place {
+            Place::Heap(position) => self.remove_at(position),
+            Place::Unsorted(_) => {
+                self.unsorted -= 1;
+                self.sort_at.take_if(|_| self.unsorted == 0);
+            }
+            Place::Nowhere => {}
+        }
+    }
+
     pub fn next_due(&self) -> Option<Time> {
-        self.heap.first().map(|&(due, _)| Time::from_nanos(due))
+        self.heap.first().map(|&(due, _)| due).into_iter().chain(self.sort_at).min().map(Time::from_nanos)
     }
 
     pub fn pop_due(&mut self, now: Time) -> Option<O> {
-        let &(_, key) = self.heap.first().filter(|(due, _)| *due <= nanoseconds(now))?;
-        self.slots[key].position = None;
+        let now = nanoseconds(now);
+        if self.sort_at.is_some_and(|due| due <= now) {
+            self.sort();
+        }
+        let &(_, key) = self.heap.first().filter(|(due, _)| *due <= now)?;
+        self.slots[key].place = Place::Nowhere;
         self.remove_at(0);
         Some(self.slots[key].owner)
+    }
+
+    #[cold]
+    fn sort(&mut self) {
+        for key in 0..self.slots.capacity() {
+            if let Some(&Slot { place: Place::Unsorted(due), .. }) = self.slots.get(key) {
+                self.put(key, due);
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub fn due(&self, timer: &Timer) -> Option<Time> {
+        self.due_of(timer).map(Time::from_nanos)
     }
 
     #[cfg(test)]
@@ -94,20 +161,28 @@ impl<O: Copy> Timers<O> {
     /// Puts `entry` where it belongs, starting from the vacant `position`.
     fn settle(&mut self, mut position: usize, entry: (u64, usize)) {
         let (heap, slots) = (&mut self.heap[..], &mut self.slots);
-        loop {
-            let (parent, left) = (position.wrapping_sub(1) / 2, 2 * position + 1);
-            let child = left + usize::from(left + 1 < heap.len() && heap[left + 1].0 < heap[left].0);
-            let (next, placed) = match (heap.get(parent), heap.get(child)) {
-                (Some(&above), _) if entry.0 < above.0 => (parent, above),
-                (_, Some(&below)) if below.0 < entry.0 => (child, below),
-                _ => (position, entry),
-            };
-            heap[position] = placed;
-            slots[placed.1].position = Some(position);
-            if std::mem::replace(&mut position, next) == next {
-                return;
-            }
+        let mut place = |heap: &mut [(u64, usize)], position: usize, entry: (u64, usize)| {
+            heap[position] = entry;
+            slots[entry.1].place = Place::Heap(position);
+        };
+        while let Some(&above) = heap.get(position.wrapping_sub(1) / 2).filter(|above| entry.0 < above.0) {
+            place(heap, position, above);
+            position = (position - 1) / 2;
         }
+        loop {
+            let left = 2 * position + 1;
+            let (child, below) = match heap.get(left..) {
+                Some(&[first, second, ..]) if second.0 < first.0 => (left + 1, second),
+                Some(&[first, ..]) => (left, first),
+                Some([]) | None => break,
+            };
+            if entry.0 <= below.0 {
+                break;
+            }
+            place(heap, position, below);
+            position = child;
+        }
+        place(heap, position, entry);
     }
 }
 
@@ -131,6 +206,29 @@ mod tests {
                 records[fired].1 = None;
             }
             assert_eq!(timers.next_due(), records.iter().filter_map(|record| record.1).min());
+        }
+    }
+
+    #[test]
+    fn distant_deadlines_fire_on_time_and_in_order_among_the_others() {
+        let (mut random, mut timers, mut now) = (fastrand::Rng::with_seed(2), Timers::default(), Time::ZERO);
+        let mut records: Vec<(Timer, Option<Time>)> = (0..50).map(|_| Default::default()).collect();
+        for _ in 0..20_000 {
+            let (owner, due) = (random.usize(..50), now + Time::from_millis(random.u64(..100)));
+            let (timer, expected) = &mut records[owner];
+            match random.u8(..4) {
+                0 => timers.set_distant(timer, owner, *expected.insert(due)),
+                1 => timers.set(timer, owner, *expected.insert(due)),
+                2 => timers.advance(timer, owner, *expected.insert(expected.map_or(due, |other| other.min(due)))),
+                _ => timers.set(timer, owner, expected.take().and(None)),
+            }
+            now += Time::from_millis(1);
+            while let Some(fired) = timers.pop_due(now) {
+                let soonest = records.iter().filter_map(|record| record.1).min();
+                assert_eq!(records[fired].1.take(), soonest.filter(|&due| due <= now));
+            }
+            let (next, soonest) = (timers.next_due(), records.iter().filter_map(|record| record.1).min());
+            assert!(next <= soonest && next.is_some() == soonest.is_some() && next.is_none_or(|next| next > now));
         }
     }
 }

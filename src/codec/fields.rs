@@ -43,6 +43,12 @@ impl Field {
             _ => return None,
         })
     }
+
+    /// The headers from the first of this field on.
+    #[inline(never)]
+    fn first_in<'h, 'a>(self, headers: &'h [Header<'a>]) -> &'h [Header<'a>] {
+        &headers[headers.iter().take_while(|header| Self::named(header.name.as_bytes()) != Some(self)).count()..]
+    }
 }
 
 /// Like `eq_ignore_ascii_case`, but a word at a time. With a constant name it comes to a few instructions.
@@ -76,57 +82,60 @@ fn is_same_word<const N: usize>(bytes: &[u8], name: &[u8], at: usize) -> bool {
     given | case_bits == name | case_bits
 }
 
-/// Each field's headers form a chain. A link is a header's index plus one, and 0 ends the chain.
 pub struct Fields<'a> {
     pub all: &'a [Header<'a>],
-    first: [u8; Field::Upgrade as usize + 1],
-    next: [u8; HEADERS],
+    /// The headers from each field's first to its last.
+    spans: [Span; Field::Upgrade as usize + 1],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Span {
+    start: u8,
+    end: u8,
 }
 
 impl<'a> Fields<'a> {
     #[inline(always)]
     pub fn new(all: &'a [Header<'a>]) -> Self {
-        let mut fields = Self { all, first: [0; _], next: [0; _] };
-        fields.link();
-        fields
-    }
-
-    fn link(&mut self) {
-        for index in (0..self.all.len().min(HEADERS)).rev() {
-            if let Some(field) = Field::named(self.all[index].name.as_bytes()) {
-                self.next[index] = std::mem::replace(&mut self.first[field as usize], index as u8 + 1);
+        let mut spans = [Span::default(); _];
+        for (index, header) in (0..HEADERS as u8).zip(all) {
+            if let Some(field) = Field::named(header.name.as_bytes()) {
+                let span: &mut Span = &mut spans[field as usize];
+                *span = Span { start: if span.end == 0 { index } else { span.start }, end: index + 1 };
             }
         }
+        Self { all, spans }
     }
 
     #[inline(always)]
     pub fn has(&self, field: Field) -> bool {
-        self.first[field as usize] > 0
-    }
-
-    #[inline(always)]
-    fn follow(&self, link: &mut u8) -> Option<&'a Header<'a>> {
-        let index = usize::from(*link).checked_sub(1)?;
-        *link = self.next[index];
-        self.all.get(index)
+        self.spans[field as usize].end > 0
     }
 
     #[inline(always)]
     pub fn headers(&self, field: Field) -> impl Iterator<Item = &'a Header<'a>> {
-        let mut link = self.first[field as usize];
-        std::iter::from_fn(move || self.follow(&mut link))
+        let Span { start, end } = self.spans[field as usize];
+        let mut rest = self.all.get(start.into()..end.into()).unwrap_or_default();
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let (header, after) = rest.split_first()?;
+                rest = if after.len() > 1 { field.first_in(after) } else { after };
+                Some(header)
+            },
+        )
     }
 
     #[inline(always)]
     pub fn first(&self, field: Field) -> Option<&'a [u8]> {
-        Some(self.follow(&mut { self.first[field as usize] })?.value)
+        Some(self.all.get(usize::from(self.spans[field as usize].start)).filter(|_| self.has(field))?.value)
     }
 
     /// The value, unless the field is missing or repeated.
     #[inline(always)]
     pub fn only(&self, field: Field) -> Option<&'a [u8]> {
-        let mut link = self.first[field as usize];
-        Some(self.follow(&mut link).filter(|_| link == 0)?.value)
+        let Span { start, end } = self.spans[field as usize];
+        Some(self.all.get(usize::from(start)).filter(|_| end == start + 1)?.value)
     }
 
     /// The members of the field's comma-separated lists.

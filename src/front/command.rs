@@ -102,7 +102,7 @@ impl Command {
         self.state = State::Done { has_succeeded: false };
     }
 
-    pub(super) fn handle_order(&mut self, context: &mut Context, order: Order) {
+    pub(super) fn handle_order(&mut self, context: &mut Context, order: &Order) {
         match order {
             _ if matches!(self.state, State::Done { .. }) => return,
             Order::Opened(_) => self.send(context, &self.first_request.clone()),

@@ -17,8 +17,8 @@ use crate::hub::ports::{Order, StreamId};
 use crate::limits;
 use crate::rpc::fault::Fault;
 
-/// Its tag is asked for many times a call, and is quicker to read as a byte of its own.
-#[repr(u8)]
+/// As for a `Front`.
+#[repr(usize)]
 enum Phase {
     Idle,
     Head,
@@ -187,7 +187,7 @@ impl Http {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_body<'a>(
         &mut self,
         context: &mut Context,
@@ -270,7 +270,7 @@ impl Http {
         self.finish(context);
     }
 
-    pub(super) fn handle_order(&mut self, context: &mut Context, order: Order) {
+    pub(super) fn handle_order(&mut self, context: &mut Context, order: &Order) {
         if let Phase::Responding(response) = &mut self.phase
             && response.handle_order(context, &mut self.responder, order, &mut self.deadline)
         {

@@ -4,7 +4,7 @@ use super::head::Head;
 use crate::codec::fields::{Field, is_same};
 use crate::codec::http_head::is_media_type;
 use crate::mcp::headers::{Mirrored, PARAM_PREFIX, Stated};
-use crate::mcp::names::{EventId, Secret, SessionName};
+use crate::mcp::names::{EventId, SessionKey, SessionName};
 use crate::rpc::fault::Fault;
 use compact_str::CompactString;
 use httparse::Header;
@@ -36,7 +36,7 @@ pub struct McpHeaders {
     pub mirrored: Mirrored,
 }
 
-#[inline]
+#[inline(always)]
 pub fn check_content(head: &Head) -> Result<(), Fault> {
     if !head.fields.first(Field::ContentType).is_some_and(|value| is_media_type(value, "application/json")) {
         return Err(Fault::http(415, "Unsupported Media Type: Content-Type must be application/json"));
@@ -90,12 +90,11 @@ impl Accepts {
     }
 }
 
+/// For an id that is more than a bare key.
+#[inline(never)]
 fn session_named(value: &[u8]) -> Option<SessionName> {
-    // Most ids are a bare secret, which needs no search.
-    Secret::from_ascii(value).map(SessionName::Stored).or_else(|| {
-        // A proxy may join a repeated header.
-        SessionName::parse(str::from_utf8(value).ok()?.rsplit(',').next()?.trim_ascii())
-    })
+    // A proxy may join a repeated header.
+    SessionName::parse(str::from_utf8(value).ok()?.rsplit(',').next()?.trim_ascii())
 }
 
 fn text_of<'a>(header: &Header<'a>) -> &'a str {
@@ -112,7 +111,9 @@ impl McpHeaders {
         };
         self.accepts = Accepts::of(head);
         for header in head.fields.headers(Field::McpSessionId) {
-            if !header.value.is_empty() {
+            if let Ok(key) = header.value.try_into() {
+                self.session = Some(Some(SessionName::Stored(SessionKey(key))));
+            } else if !header.value.is_empty() {
                 self.session = Some(session_named(header.value));
             }
         }

@@ -29,6 +29,8 @@ use crate::hub::Hub;
 use crate::hub::ports::{ConnId, Order};
 use crate::rpc::fault::Fault;
 
+/// Its tag is asked for many times a call, and is quicker to read as a word of its own.
+#[repr(usize)]
 pub enum Front {
     Http(http::Http),
     WebSocket(Box<websocket::WebSocket>),
@@ -90,7 +92,7 @@ impl Front {
         if let Self::Http(http) = self { http.uploader() } else { None }
     }
 
-    pub fn handle_order(&mut self, context: &mut Context, order: Order) {
+    pub fn handle_order(&mut self, context: &mut Context, order: &Order) {
         match self {
             Self::Http(http) => http.handle_order(context, order),
             Self::WebSocket(socket) => socket.handle_order(context, order),

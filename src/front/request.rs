@@ -95,9 +95,9 @@ impl Request {
         findings: &mut Findings,
     ) -> Option<Result<Accepted, Refusal>> {
         let mut space = [const { MaybeUninit::uninit() }; _];
-        let parsed = Parsed::new(input, &mut space).ok()??;
+        let Ok(Some(parsed)) = &Parsed::new(input, &mut space) else { return None };
         *input = &input[parsed.bytes.len()..];
-        Some(Self::accept(context, &parsed, input.len(), findings))
+        Some(Self::accept(context, parsed, input.len(), findings))
     }
 
     /// `following` is how many bytes have come behind the head.

@@ -144,7 +144,7 @@ impl Responder {
                 outbox.push(&config.http.session_prefix);
             }
             match session {
-                SessionName::Stored(secret) => outbox.push_array(&secret.to_ascii()),
+                SessionName::Stored(key) => outbox.push_array(&key.0),
                 SessionName::Visitor(_) => outbox.push_format(format_args!("{session}")),
             }
             outbox.push_array(b"\r\n");

@@ -184,12 +184,12 @@ impl Response {
         &mut self,
         context: &mut Context,
         responder: &mut Responder,
-        order: Order,
+        order: &Order,
         deadline: &mut Option<Time>,
     ) -> bool {
         match order {
-            Order::Identify(name) => responder.session = Some(name),
-            Order::RetryAfter(seconds) => responder.retry_after = seconds,
+            Order::Identify(name) => responder.session = Some(name.clone()),
+            Order::RetryAfter(seconds) => responder.retry_after = *seconds,
             Order::Accepted => *deadline = deadline.or_else(|| self.deadline_once_accepted(context)),
             Order::Opened(secret) => {
                 self.begin(context, responder);
@@ -204,19 +204,19 @@ impl Response {
                 *deadline = next_comment(context);
             }
             Order::Send(delivery) if delivery.is_last && !self.has_begun => {
-                self.send_whole(context, responder, &delivery);
+                self.send_whole(context, responder, delivery);
                 return true;
             }
             Order::Send(delivery) => {
                 self.begin(context, responder);
-                let event = Framed::new(&delivery);
+                let event = Framed::new(delivery);
                 push_chunk(context.outbox, responder, event.len(), |outbox| event.push(outbox));
                 *deadline = next_comment(context);
                 return delivery.is_last && self.end(context, responder);
             }
             Order::Finish => return self.end(context, responder),
             Order::Refuse(fault) => {
-                responder.fault(context, &fault, None);
+                responder.fault(context, fault, None);
                 return true;
             }
         }

@@ -32,9 +32,9 @@ impl Route {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn reads(head: &Head, path: Option<&String>) -> bool {
-    matches!(head.method, "GET" | "HEAD") && path.is_some_and(|path| head.path.eq_ignore_ascii_case(path))
+    matches!((head.method, path), ("GET" | "HEAD", Some(path)) if head.path.eq_ignore_ascii_case(path))
 }
 
 /// Probes and preflights, which carry no token and may name any host.
@@ -66,7 +66,7 @@ fn mounted<'a>(hub: &Hub, path: &'a str, endpoint: &str) -> Option<(ServerId, &'
 pub fn route(hub: &Hub, head: &Head, headers: &mut McpHeaders) -> Result<Route, Fault> {
     let (http, output) = (&hub.config.http, hub.config.output);
     let find = |transport: Output, endpoint: &str| {
-        output.serves(transport).then(|| mounted(hub, head.path, endpoint)).flatten()
+        if output.serves(transport) { mounted(hub, head.path, endpoint) } else { None }
     };
     if output.serves(Output::WebSocket) && head.fields.lists(Field::Upgrade, "websocket") {
         let found = find(Output::WebSocket, &http.message_path).filter(|_| !head.has_trailing_slash);
@@ -83,7 +83,7 @@ pub fn route(hub: &Hub, head: &Head, headers: &mut McpHeaders) -> Result<Route, 
         let session =
             head.query.split('&').find_map(|pair| pair.strip_prefix("sessionId=")).filter(|id| !id.is_empty());
         let session = session.ok_or_else(|| Fault::http(400, "Missing sessionId parameter"))?;
-        check_content(head).map_err(|fault| Fault { status: 400, ..fault })?;
+        check_content(head).map_err(|fault| fault.with_status(400))?;
         return Ok(Route::SseMessage(server, session.into()));
     }
     let reports = [(Report::Metrics, &http.metrics_path), (Report::Status, &http.status_path)];

@@ -39,8 +39,8 @@ pub fn post(
 ) -> Result<Served, Fault> {
     let mut sender = Sender::new(server, caller);
     sender.trace_header = responder.trace_header.as_deref().copied();
-    if let Some(SessionName::Stored(secret)) = SessionName::parse(id) {
-        sender.session = context.hub.find_session(secret, &sender, true);
+    if let Some(SessionName::Stored(key)) = SessionName::parse(id) {
+        sender.session = context.hub.find_session(&key, &sender, true);
     }
     let stream = sender.session.and_then(|session| context.hub.main_stream(session));
     // 503 is what supergateway answers here, and it has no callers to keep apart.

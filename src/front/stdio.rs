@@ -75,7 +75,7 @@ impl Stdio {
         }
     }
 
-    pub(super) fn handle_order(&mut self, context: &mut Context, order: Order) {
+    pub(super) fn handle_order(&mut self, context: &mut Context, order: &Order) {
         match order {
             Order::Send(delivery) => send(context, &delivery.message),
             Order::Finish | Order::Refuse(_) => self.is_closing = true,

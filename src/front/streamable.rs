@@ -63,15 +63,15 @@ impl Endpoint<'_, '_> {
         let id = envelope::readable_id(text).filter(|_| fault.code != SESSION_NOT_FOUND);
         let is_request = id.is_some() && json::get(text, "method").is_some();
         if fault.status == 503 && is_request && self.responder.is_in_session {
-            fault.status = 200;
+            fault = fault.with_status(200);
         }
         self.responder.fault(self.context, &fault, id).into()
     }
 
     fn find_session(&mut self) -> Result<SessionId, Fault> {
         let not_found = || Fault::new(404, SESSION_NOT_FOUND, "Session not found");
-        let secret = match self.headers.session {
-            Some(Some(SessionName::Stored(secret))) => secret,
+        let key = match &self.headers.session {
+            Some(Some(SessionName::Stored(key))) => key,
             Some(_) => return Err(not_found()),
             None => {
                 return Err(Fault::http(
@@ -80,8 +80,8 @@ impl Endpoint<'_, '_> {
                 ));
             }
         };
-        let session = self.context.hub.find_session(secret, self.sender, false).ok_or_else(not_found)?;
-        (self.sender.session, self.responder.session) = (Some(session), Some(SessionName::Stored(secret)));
+        let session = self.context.hub.find_session(key, self.sender, false).ok_or_else(not_found)?;
+        (self.sender.session, self.responder.session) = (Some(session), Some(SessionName::Stored(*key)));
         self.responder.is_in_session = true;
         self.read_version().map(|()| session)
     }

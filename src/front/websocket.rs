@@ -113,7 +113,7 @@ impl WebSocket {
         }
     }
 
-    pub(super) fn handle_order(&mut self, context: &mut Context, order: Order) {
+    pub(super) fn handle_order(&mut self, context: &mut Context, order: &Order) {
         match (&mut self.state, order) {
             (State::Upgrading(upgrade, responder), Order::Opened(_)) => {
                 responder.begin(context, 101);
@@ -123,7 +123,7 @@ impl WebSocket {
             }
             (State::Upgrading(_, responder), Order::Refuse(fault)) => {
                 responder.keeps_alive = false;
-                responder.fault(context, &fault, None);
+                responder.fault(context, fault, None);
                 self.state = State::Closing;
             }
             (State::Open, Order::Send(delivery)) => send(context, &delivery.message),

@@ -12,7 +12,7 @@ use crate::rpc::fault::Fault;
 use crate::rpc::splice::Splice;
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
-use std::hash::{BuildHasherDefault, Hasher};
+use std::hash::{BuildHasherDefault, Hash, Hasher};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Alarm {
@@ -111,32 +111,33 @@ impl Hasher for FirstBytes {
         self.0 = bytes.first_chunk().copied().map_or(self.0, u64::from_ne_bytes);
     }
 
+    /// A table uses both ends of a hash, and in hex digits only some bits vary.
     fn finish(&self) -> u64 {
-        self.0
+        self.0.wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(26)
     }
 }
 
 /// Finds a record by the unguessable name that a client holds for it.
-pub struct BySecret<T>(HashMap<Secret, T, BuildHasherDefault<FirstBytes>>);
+pub struct BySecret<S, T>(HashMap<S, T, BuildHasherDefault<FirstBytes>>);
 
-impl<T> Default for BySecret<T> {
+impl<S, T> Default for BySecret<S, T> {
     fn default() -> Self {
         Self(HashMap::default())
     }
 }
 
-impl<T: Copy> BySecret<T> {
-    pub fn insert(&mut self, secret: Secret, id: T) {
+impl<S: Eq + Hash, T: Copy> BySecret<S, T> {
+    pub fn insert(&mut self, secret: S, id: T) {
         self.0.insert(secret, id);
     }
 
-    pub fn get(&self, secret: Secret) -> Option<T> {
-        self.0.get(&secret).copied()
+    pub fn get(&self, secret: &S) -> Option<T> {
+        self.0.get(secret).copied()
     }
 
     /// Gives the table's memory back once a peak has passed.
-    pub fn remove(&mut self, secret: Secret) {
-        self.0.remove(&secret);
+    pub fn remove(&mut self, secret: &S) {
+        self.0.remove(secret);
         if self.0.capacity() > 64 && self.0.len() < self.0.capacity() / 8 {
             self.0.shrink_to_fit();
         }

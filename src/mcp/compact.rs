@@ -47,7 +47,7 @@ pub fn tools(servers: &[&str]) -> String {
 }
 
 fn invalid(message: &'static str) -> Fault {
-    Fault { status: 200, ..Fault::invalid_params(message) }
+    Fault::invalid_params(message).with_status(200)
 }
 
 /// A call that the gateway answers itself.

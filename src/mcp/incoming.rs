@@ -101,11 +101,11 @@ impl<'a> Incoming<'a> {
             outline.inner(text, params),
             ["name", "uri", "arguments", "task", "requestState", "inputResponses", "_meta"]
         );
-        let [progress_token, version, capabilities, log_level] = match meta {
-            Some(meta) => json::pick(meta, &["progressToken", meta::VERSION, meta::CAPABILITIES, meta::LOG_LEVEL])
-                .map_err(Fault::duplicate)?,
-            None => [None; 4],
-        };
+        let (mut progress_token, mut version, mut capabilities, mut log_level) = Default::default();
+        if let Some(meta) = meta {
+            let names = ["progressToken", meta::VERSION, meta::CAPABILITIES, meta::LOG_LEVEL];
+            [progress_token, version, capabilities, log_level] = json::pick(meta, &names).map_err(Fault::duplicate)?;
+        }
         if progress_token.is_some_and(|token| token.len() > ID_BYTES) {
             return Err(Fault::invalid_request("a progress token must be at most 64 KiB"));
         }

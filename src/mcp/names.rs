@@ -5,6 +5,7 @@ use super::extras::Extras;
 use super::version::Version;
 use crate::base::outbox::Outbox;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 /// 128 random bits, written like a UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,7 +46,7 @@ impl Secret {
         Self::from_ascii(text.as_bytes())
     }
 
-    pub fn from_ascii(text: &[u8]) -> Option<Self> {
+    fn from_ascii(text: &[u8]) -> Option<Self> {
         let (text, mut secret): (&[u8; 36], _) = (text.try_into().ok()?, Self([0; 16]));
         for (bytes, [first, second]) in secret.0.as_chunks_mut().0.iter_mut().zip(PLACES.as_chunks().0) {
             let mut digits = [0; 8];
@@ -56,7 +57,7 @@ impl Secret {
         ([text[8], text[13], text[18], text[23]] == [b'-'; 4]).then_some(secret)
     }
 
-    pub fn to_ascii(self) -> [u8; 36] {
+    fn to_ascii(self) -> [u8; 36] {
         let mut text = [b'-'; 36];
         for (&bytes, [first, second]) in self.0.as_chunks().0.iter().zip(PLACES.as_chunks().0) {
             let digits = digits_of(bytes);
@@ -73,6 +74,31 @@ impl fmt::Display for Secret {
     }
 }
 
+/// A session's secret as it is written, so that no call has to convert it. One that a client sent may be any bytes,
+/// and must not be shown before its session is found.
+#[derive(Clone, Copy, Debug, Eq)]
+pub struct SessionKey(pub [u8; 36]);
+
+impl PartialEq for SessionKey {
+    /// In two halves, each of which is short enough to be compared without a call.
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        self.0.first_chunk::<18>() == other.0.first_chunk() && self.0.last_chunk::<18>() == other.0.last_chunk()
+    }
+}
+
+impl Hash for SessionKey {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(&self.0);
+    }
+}
+
+impl From<Secret> for SessionKey {
+    fn from(secret: Secret) -> Self {
+        Self(secret.to_ascii())
+    }
+}
+
 /// All that is known of a stateless client. It lives in the client's session id, so any replica can read it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Visitor {
@@ -85,14 +111,14 @@ pub struct Visitor {
 /// A session id, without the `--instanceId` prefix.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SessionName {
-    Stored(Secret),
+    Stored(SessionKey),
     Visitor(Visitor),
 }
 
 impl SessionName {
     pub fn parse(id: &str) -> Option<Self> {
         let name = memchr::memrchr(b'.', id.as_bytes()).map_or(id, |dot| &id[dot + 1..]);
-        let Some(encoded) = name.strip_prefix('v') else { return Secret::parse(name).map(Self::Stored) };
+        let Some(encoded) = name.strip_prefix('v') else { return Some(Self::Stored(Secret::parse(name)?.into())) };
         let (facts, rest) = encoded.split_once('-')?;
         let (nonce, extras) = match rest.split_once('_') {
             Some((nonce, extras)) => (nonce, Extras::decode(extras)?),
@@ -107,7 +133,7 @@ impl SessionName {
 impl fmt::Display for SessionName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Stored(secret) => secret.fmt(out),
+            Self::Stored(key) => out.write_str(&String::from_utf8_lossy(&key.0)),
             Self::Visitor(it) => {
                 write!(out, "v{:02x}{:02x}-{}", it.version.index(), it.abilities.0, it.nonce)?;
                 it.extras.encode().map_or(Ok(()), |extras| write!(out, "_{extras}"))
@@ -162,6 +188,17 @@ mod tests {
             let mut text = secret.to_ascii();
             text[at] = byte;
             assert!(Secret::from_ascii(&text).is_none_or(|other| other.to_ascii() == text), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn keys_that_differ_anywhere_are_different() {
+        let key = SessionKey::from(Secret([7; 16]));
+        assert_eq!(SessionName::parse("a.07070707-0707-0707-0707-070707070707"), Some(SessionName::Stored(key)));
+        for at in 0..key.0.len() {
+            let mut other = key;
+            other.0[at] ^= 1;
+            assert_ne!(other, key);
         }
     }
 

@@ -35,6 +35,7 @@ impl<O: Os> Reactor<O> {
         }
     }
 
+    #[inline(never)]
     pub(super) fn save_catalog(&self) {
         let Some(path) = &self.hub.config.catalog.file else { return };
         if let Err(error) = replace(path, &self.hub.catalog_text(self.unix_time())) {

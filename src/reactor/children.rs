@@ -66,6 +66,7 @@ fn drain(mut bytes: usize, mut read: impl FnMut() -> usize) {
 }
 
 impl<O: Os> Reactor<O> {
+    #[inline(never)]
     pub(super) fn start_back(&mut self, link: LinkId, server: &Rc<ServerConfig>, variables: &Variables) {
         let launch = match &server.source {
             Source::Command(launch) => launch,
@@ -162,11 +163,11 @@ impl<O: Os> Reactor<O> {
         }
     }
 
-    pub(super) fn command_child(&mut self, id: ChildId, command: Command) {
+    pub(super) fn command_child(&mut self, id: ChildId, command: &Command) {
         let Some(child) = self.children.get_mut(id) else { return };
         match command {
             Command::Send(message, _) if child.duplex.output.is_some() => {
-                child.duplex.outbox.push_message(&message);
+                child.duplex.outbox.push_message(message);
                 child.duplex.outbox.push_array(b"\n");
                 if child.duplex.becomes_dirty() {
                     self.dirty.push_back(Peer::Child(id));

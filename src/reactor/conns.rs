@@ -29,7 +29,7 @@ pub(super) struct Conn {
     pub idle_since: Time,
     /// Closing with unread input would reset a client that is still sending, and it would lose the response.
     linger_until: Option<Time>,
-    timer: Timer,
+    pub timer: Timer,
     #[cfg_attr(not(test), expect(dead_code, reason = "held for its refund"))]
     pub charge: Charge,
 }
@@ -104,7 +104,7 @@ impl Conn {
     }
 
     #[inline(never)]
-    fn deadline(&self) -> Option<Time> {
+    pub fn deadline(&self) -> Option<Time> {
         // Whoever started the gateway may read its stdout as slowly as it likes.
         let write = self.duplex.blocked_since.filter(|_| !self.is_stdio()).map(|since| since + limits::WRITE_TIMEOUT);
         // The wait for memory has a deadline of its own.
@@ -173,15 +173,20 @@ impl<O: Os> Reactor<O> {
         {
             self.feed(id, &pipelined.take());
         }
-        for _ in 0..limits::READS_A_TURN {
-            if !self.read_conn(id, scratch) {
-                return self.arm_conn(id);
-            }
+        if !self.read_conn(id, scratch) {
+            return self.arm_conn(id);
         }
-        self.mark_ready(Peer::Conn(id));
+        if (1..limits::READS_A_TURN).all(|_| self.is_readable(id) && self.read_conn(id, scratch)) {
+            self.mark_ready(Peer::Conn(id));
+        }
     }
 
-    /// Returns whether there may be more to read.
+    #[inline(always)]
+    fn is_readable(&self, id: ConnId) -> bool {
+        self.conns.get(id).is_some_and(|conn| conn.duplex.is_readable)
+    }
+
+    /// Returns whether there may be more to read. Whatever it has read has armed the timer.
     fn read_conn(&mut self, id: ConnId, scratch: &mut [u8]) -> bool {
         let Some(conn) = self.conns.get_mut(id).filter(|conn| conn.duplex.is_readable && conn.duplex.input.is_some())
         else {
@@ -211,8 +216,11 @@ impl<O: Os> Reactor<O> {
         }
         match outcome {
             Ok(None) => return false,
-            Ok(Some(0)) => self.handle_end_of_input(id),
-            Ok(Some(_)) if is_discarded => {}
+            Ok(Some(0)) => {
+                self.arm_conn(id);
+                self.handle_end_of_input(id);
+            }
+            Ok(Some(_)) if is_discarded => self.arm_conn(id),
             Ok(Some(count)) => {
                 self.feed(id, &scratch[..count]);
                 if is_unbacked {
@@ -275,7 +283,7 @@ impl<O: Os> Reactor<O> {
         }
     }
 
-    pub(super) fn obey_order(&mut self, id: ConnId, order: Order) {
+    pub(super) fn obey_order(&mut self, id: ConnId, order: &Order) {
         let Some(conn) = self.conns.get_mut(id) else { return };
         let (backlog, is_delivery) = (conn.duplex.outbox.len(), matches!(order, Order::Send(_)));
         // No client may be more than the largest message behind, which only a shared child can make it.
@@ -312,6 +320,7 @@ impl<O: Os> Reactor<O> {
         let has_input = (conn.pipelined.is_some() || conn.duplex.is_readable) && conn.has_appetite(&self.budget);
         let is_over = conn.front.appetite() == Appetite::Closing || (conn.duplex.input.is_none() && !conn.is_stdio());
         let is_finished = is_over && !conn.duplex.has_output() && conn.linger_until.is_none();
+        let is_blocked = conn.duplex.blocked_since.is_some();
         if has_caught_up && has_paused_links {
             std::mem::take(&mut conn.paused_links).into_iter().for_each(|link| self.resume_back(link));
         }
@@ -324,7 +333,9 @@ impl<O: Os> Reactor<O> {
         if is_finished {
             self.linger(id);
         }
-        self.arm_conn(id);
+        if is_finished || is_blocked {
+            self.arm_conn(id);
+        }
     }
 
     fn linger(&mut self, id: ConnId) {

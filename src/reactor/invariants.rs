@@ -29,6 +29,10 @@ impl<O: Os> Reactor<O> {
                 "{peer:?} has output, and nothing will write it"
             );
         }
+        for (id, conn) in self.conns.iter().filter(|(_, conn)| !conn.duplex.is_queued) {
+            let is_armed = |deadline| self.timers.due(&conn.timer).is_some_and(|due| due <= deadline);
+            assert!(conn.deadline().is_none_or(is_armed), "{id:?} has a deadline, and nothing will enforce it");
+        }
         for back in self.backs.iter().flatten() {
             let knows_it = |conn| self.conns.get(conn).is_some_and(|conn| conn.paused_links.contains(&back.link));
             assert!(back.paused_by.is_none_or(knows_it), "a paused link will be resumed");

@@ -114,7 +114,7 @@ pub struct Reactor<O> {
     /// The link whose output is being delivered.
     source: Option<LinkId>,
     /// Where every read lands.
-    scratch: Vec<u8>,
+    scratch: Box<[u8]>,
     date: (u64, String),
 }
 
@@ -150,7 +150,7 @@ impl<O: Os> Reactor<O> {
             restless: VecDeque::new(),
             scrapes: VecDeque::new(),
             source: None,
-            scratch: vec![0; limits::READ_BYTES],
+            scratch: vec![0; limits::READ_BYTES].into(),
             date: (u64::MAX, String::new()),
         };
         reactor.note_inherited_children();
@@ -344,18 +344,20 @@ impl<O: Os> Reactor<O> {
 
     #[inline(never)]
     fn obey_all(&mut self) {
-        while let Some(action) = self.hub.poll_action() {
-            match action {
-                Action::Front(conn, order) => self.obey_order(conn, order),
-                Action::Back(link, Command::Start(server, variables)) => self.start_back(link, &server, &variables),
-                Action::Back(link, command) => match self.back(link).map(|back| &back.kind) {
-                    Some(&BackKind::Child(child)) => self.command_child(child, command),
+        loop {
+            // An action is large, so it is not moved.
+            match self.hub.poll_action() {
+                Some(Action::Front(conn, ref order)) => self.obey_order(conn, order),
+                Some(Action::Back(link, Command::Start(ref server, ref own))) => self.start_back(link, server, own),
+                Some(Action::Back(link, command)) => match self.back(link).map(|back| &back.kind) {
+                    Some(&BackKind::Child(child)) => self.command_child(child, &command),
                     Some(BackKind::Remote(_)) => self.command_remote(link, command),
                     None => {}
                 },
-                Action::SaveCatalog => self.save_catalog(),
-                Action::Report(line) => Sink::Stdout.push(format!("{line}\n").as_bytes()),
-                Action::Exit(code) => self.begin_shutdown(code, Time::ZERO),
+                Some(Action::SaveCatalog) => self.save_catalog(),
+                Some(Action::Report(ref line)) => Sink::Stdout.push(format!("{line}\n").as_bytes()),
+                Some(Action::Exit(code)) => self.begin_shutdown(code, Time::ZERO),
+                None => return,
             }
         }
     }

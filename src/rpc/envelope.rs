@@ -110,13 +110,16 @@ impl<'a> Envelope<'a> {
 }
 
 /// The members of a batch, if `text` is one.
+#[inline]
 pub fn batch(text: &str) -> Option<Result<Vec<&str>, Fault>> {
-    text.starts_with('[').then(|| {
-        let members: Vec<&str> = json::elements(text).take(BATCH_MEMBERS + 1).collect();
-        let fits = (1..=BATCH_MEMBERS).contains(&members.len());
-        fits.then_some(members)
-            .ok_or_else(|| Fault::invalid_request(format!("a batch holds 1 to {BATCH_MEMBERS} messages")))
-    })
+    text.starts_with('[').then(|| batch_members(text))
+}
+
+#[inline(never)]
+fn batch_members(array: &str) -> Result<Vec<&str>, Fault> {
+    let members: Vec<&str> = json::elements(array).take(BATCH_MEMBERS + 1).collect();
+    let fits = (1..=BATCH_MEMBERS).contains(&members.len());
+    fits.then_some(members).ok_or_else(|| Fault::invalid_request(format!("a batch holds 1 to {BATCH_MEMBERS} messages")))
 }
 
 /// What the start of a message that cannot be read whole gives away.

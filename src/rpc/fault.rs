@@ -7,6 +7,7 @@ use crate::base::message::Message;
 use crate::base::text::clip;
 use crate::limits::LABEL_BYTES;
 use std::borrow::Cow;
+use std::ops::Deref;
 
 pub const PARSE_ERROR: i32 = -32700;
 pub const INVALID_REQUEST: i32 = -32600;
@@ -17,8 +18,12 @@ pub const TRANSPORT_ERROR: i32 = -32000;
 
 type Reason = Cow<'static, str>;
 
+/// Boxed, so that a step which can fail returns in a register.
 #[derive(Clone, Debug)]
-pub struct Fault {
+pub struct Fault(Box<Details>);
+
+#[derive(Clone, Debug)]
+pub struct Details {
     /// The HTTP status, where the response has not begun.
     pub status: u16,
     pub code: i32,
@@ -27,19 +32,40 @@ pub struct Fault {
     pub data: Option<String>,
 }
 
+impl Deref for Fault {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
 impl From<Bug> for Fault {
+    #[cold]
     fn from(_: Bug) -> Self {
         Self::failed("The gateway met an internal error; its log says where")
     }
 }
 
 impl Fault {
+    #[cold]
     pub fn new(status: u16, code: i32, message: impl Into<Reason>) -> Self {
-        Self { status, code, message: message.into(), data: None }
+        Self(Box::new(Details { status, code, message: message.into(), data: None }))
     }
 
-    pub fn with_data(self, data: String) -> Self {
-        Self { data: Some(data), ..self }
+    pub fn with_status(mut self, status: u16) -> Self {
+        self.0.status = status;
+        self
+    }
+
+    pub fn with_code(mut self, code: i32) -> Self {
+        self.0.code = code;
+        self
+    }
+
+    pub fn with_data(mut self, data: impl Into<Option<String>>) -> Self {
+        self.0.data = data.into();
+        self
     }
 
     pub fn http(status: u16, message: impl Into<Reason>) -> Self {

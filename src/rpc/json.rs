@@ -248,7 +248,7 @@ pub fn pick<'a, const N: usize>(
     pick_into(&mut values, object, names).map(|()| values)
 }
 
-pub fn pick_into<'a>(
+fn pick_into<'a>(
     values: &mut [Option<&'a str>],
     object: &'a str,
     names: &[&'static str],
@@ -264,25 +264,36 @@ pub fn pick_into<'a>(
     Ok(())
 }
 
-/// Takes the members from where an outline has noted them. Returns false for any case that needs `pick`'s care.
+/// Sorts the members that an outline has noted by their names. Gives nothing in any case that needs `pick`'s care.
 #[inline(always)]
-pub fn pick_at<'a>(
-    values: &mut [Option<&'a str>],
-    text: &'a str,
-    places: &[Place],
+pub fn sort_places<'p, const N: usize>(
+    text: &str,
+    places: Option<&'p [Place]>,
     position_of: impl Fn(&[u8]) -> Option<usize>,
-) -> bool {
-    for place in places {
-        let Some(key) = text.as_bytes().get(place.key()) else { return false };
+) -> Option<[Option<&'p Place>; N]> {
+    let mut sorted = [None; N];
+    for place in places? {
+        let key = text.as_bytes().get(place.key())?;
         let is_plain = match position_of(key) {
-            Some(index) => std::mem::replace(&mut values[index], text.get(place.value())).is_none(),
+            Some(index) => sorted[index].replace(place).is_none(),
             None => !has_escape(key),
         };
         if !is_plain {
-            return false;
+            return None;
         }
     }
-    true
+    Some(sorted)
+}
+
+#[inline(always)]
+pub fn value_at<'a>(text: &'a str, place: Option<&Place>) -> Option<&'a str> {
+    text.get(place?.value())
+}
+
+/// As arrays, since the compiler may leave slices to the C library.
+#[inline(always)]
+pub fn is_name<const N: usize>(key: &[u8], name: &str) -> bool {
+    key.len() == N && key.first_chunk::<N>() == name.as_bytes().first_chunk()
 }
 
 /// Like `pick`, for an `object` whose members may lie at known `places` of the whole `text`.
@@ -290,17 +301,19 @@ pub fn pick_at<'a>(
 /// the macro returns that as its error.
 macro_rules! pick_outlined {
     ($object:expr, $text:expr, $places:expr, [$($name:expr),+]) => {{
-        const NAMES: &[&str] = &[$($name),+];
-        #[inline(always)]
-        fn position_of(key: &[u8]) -> Option<usize> {
+        use $crate::rpc::{fault::Fault, json};
+        const NAMES: [&str; [$($name),+].len()] = [$($name),+];
+        let sorted = json::sort_places::<{ NAMES.len() }>($text, $places, #[inline(always)] |key| {
             let mut tried = 0;
-            (false $(|| { tried += 1; key == $name.as_bytes() })+).then(|| tried - 1)
+            (false $(|| { tried += 1; json::is_name::<{ $name.len() }>(key, $name) })+).then(|| tried - 1)
+        });
+        match sorted {
+            Some(sorted) => {
+                let mut taken = 0;
+                [$({ let _ = $name; taken += 1; json::value_at($text, sorted[taken - 1]) }),+]
+            }
+            None => json::pick($object, &NAMES).map_err(Fault::duplicate)?,
         }
-        let mut values = [None; NAMES.len()];
-        if !$places.is_some_and(|places| $crate::rpc::json::pick_at(&mut values, $text, places, position_of)) {
-            $crate::rpc::json::pick_into(&mut values, $object, NAMES).map_err($crate::rpc::fault::Fault::duplicate)?;
-        }
-        values
     }};
 }
 pub(crate) use pick_outlined;

@@ -24,13 +24,20 @@ pub enum Flaw {
 #[derive(Default)]
 struct Closers {
     shallow: [u8; 16],
-    deep: Vec<u8>,
+    /// Boxed, since hardly any pass has to drop it.
+    #[expect(clippy::box_collection)]
+    deep: Option<Box<Vec<u8>>>,
 }
 
 impl Closers {
     #[inline(always)]
     fn get(&self, depth: usize) -> u8 {
-        self.shallow.get(depth).copied().unwrap_or_else(|| self.deep[depth - self.shallow.len()])
+        self.shallow.get(depth).copied().unwrap_or_else(|| self.get_deep(depth))
+    }
+
+    #[cold]
+    fn get_deep(&self, depth: usize) -> u8 {
+        self.deep.as_ref().map_or(0, |deep| deep[depth - self.shallow.len()])
     }
 
     #[inline(always)]
@@ -42,8 +49,9 @@ impl Closers {
 
     #[cold]
     fn set_deep(&mut self, depth: usize, closer: u8) -> Result<(), Flaw> {
-        self.deep.truncate(depth - self.shallow.len());
-        self.deep.push(closer);
+        let deep = self.deep.get_or_insert_default();
+        deep.truncate(depth - self.shallow.len());
+        deep.push(closer);
         if depth > JSON_DEPTH { Err(Flaw::TooDeep) } else { Ok(()) }
     }
 }
@@ -54,9 +62,9 @@ pub struct Pass {
     at: usize,
     depth: usize,
     closers: Closers,
-    /// How many members the outline had there.
-    counts: [usize; 2],
-    /// The content of the last value that was not a `short_string`, as far as it is known to be right.
+    /// Which members the outline had come to there.
+    numbers: [usize; 2],
+    /// The content of the last value that was not a short string, as far as it is known to be right.
     string: Range<usize>,
     pub outline: Outline,
 }
@@ -92,44 +100,35 @@ fn scalar_end(bytes: &[u8], start: usize) -> Option<usize> {
 }
 
 #[cold]
-fn after_blanks<'a>(rest: &'a [u8], has_line_break: &mut bool) -> &'a [u8] {
-    let (blanks, rest) =
-        rest.split_at(rest.iter().take_while(|byte| matches!(byte, b' ' | b'\t' | b'\r' | b'\n')).count());
+fn blanks_end(bytes: &[u8], start: usize, has_line_break: &mut bool) -> usize {
+    let rest = bytes.get(start..).unwrap_or_default();
+    let blanks = &rest[..rest.iter().take_while(|byte| matches!(byte, b' ' | b'\t' | b'\r' | b'\n')).count()];
     *has_line_break |= blanks.iter().any(|byte| matches!(byte, b'\r' | b'\n'));
-    rest
+    start + blanks.len()
 }
 
+/// Moves to the next byte that is not blank, and gives it.
 #[inline(always)]
-fn skip_blanks(rest: &mut &[u8], has_line_break: &mut bool) {
-    if let [..=b' ', ..] = rest {
-        *rest = after_blanks(rest, has_line_break);
+fn peek(bytes: &[u8], at: &mut usize, has_line_break: &mut bool) -> Result<u8, Flaw> {
+    if let Some(&byte @ b'!'..) = bytes.get(*at) {
+        return Ok(byte);
     }
+    *at = blanks_end(bytes, *at, has_line_break);
+    bytes.get(*at).copied().ok_or(Flaw::Malformed)
 }
 
-/// Takes the next byte that is not blank.
-#[inline(always)]
-fn take(rest: &mut &[u8], has_line_break: &mut bool) -> Result<u8, Flaw> {
-    let (&byte, after) = match rest.split_first() {
-        Some(first @ (b'!'.., _)) => first,
-        _ => after_blanks(rest, has_line_break).split_first().ok_or(Flaw::Malformed)?,
-    };
-    *rest = after;
-    Ok(byte)
-}
-
-/// Where any key lies that `rest` begins with, and what follows its colon.
-#[inline(never)]
-fn unusual_key<'a>(bytes: &'a [u8], mut rest: &'a [u8], has_line_break: &mut bool) -> Option<([usize; 2], &'a [u8])> {
-    take(&mut rest, has_line_break).ok().filter(|&byte| byte == b'"')?;
-    let start = bytes.len() - rest.len();
-    let end = strings::content_end(bytes, start);
-    rest = after_quote(bytes, end).ok()?;
-    (take(&mut rest, has_line_break) == Ok(b':')).then_some(([start, end], rest))
+/// Where any key lies that comes next, and the offset after its colon.
+#[cold]
+fn unusual_key(bytes: &[u8], mut at: usize, has_line_break: &mut bool) -> Option<([u32; 2], usize)> {
+    peek(bytes, &mut at, has_line_break).ok().filter(|&byte| byte == b'"')?;
+    let key = [at + 1, strings::content_end(bytes, at + 1)];
+    at = after_quote(bytes, key[1]).ok()?;
+    (peek(bytes, &mut at, has_line_break) == Ok(b':')).then_some((key.map(|offset| offset as u32), at + 1))
 }
 
 #[inline(always)]
-fn after_quote(bytes: &[u8], at: usize) -> Result<&[u8], Flaw> {
-    if let Some([b'"', rest @ ..]) = bytes.get(at..) { Ok(rest) } else { Err(Flaw::Malformed) }
+fn after_quote(bytes: &[u8], at: usize) -> Result<usize, Flaw> {
+    if bytes.get(at) == Some(&b'"') { Ok(at + 1) } else { Err(Flaw::Malformed) }
 }
 
 impl Pass {
@@ -137,7 +136,7 @@ impl Pass {
     /// Returns how many of these bytes the next part will have to read again.
     pub fn advance(&mut self, start: &[u8]) -> usize {
         self.run::<true>(start).ok();
-        [self.outline.levels[0].count, self.outline.levels[1].count] = self.counts;
+        [self.outline.levels[0].number, self.outline.levels[1].number] = self.numbers;
         start.len() - self.at - if self.string.start > self.at { self.string.len() } else { 0 }
     }
 
@@ -154,63 +153,66 @@ impl Pass {
     #[inline(never)]
     fn run<const IS_PART: bool>(&mut self, bytes: &[u8]) -> Result<(), Flaw> {
         let Outline { levels, has_line_break: breaks } = &mut self.outline;
-        let (mut rest, mut depth) = (bytes.get(self.at..).ok_or(Flaw::Malformed)?, self.depth);
-        let mut closer = self.closers.get(depth);
-        let offset = |rest: &[u8]| bytes.len() - rest.len();
+        let (mut at, mut depth, mut closer) = (self.at, self.depth, self.closers.get(self.depth));
         loop {
             if IS_PART {
-                (self.at, self.depth, self.counts) = (offset(rest), depth, [levels[0].count, levels[1].count]);
+                (self.at, self.depth, self.numbers) = (at, depth, [levels[0].number, levels[1].number]);
             }
+            let first;
             if closer == b'}' {
                 let key;
-                (key, rest) = match strings::short_string(rest) {
-                    Some((len, b':')) => ([offset(rest) + 1, offset(rest) + len - 1], &rest[len + 1..]),
-                    Some(_) | None => unusual_key(bytes, rest, breaks).ok_or(Flaw::Malformed)?,
+                (key, at) = match strings::short_key_end(bytes, at) {
+                    Some(end) => ([(at + 1) as u32, end as u32], end + 2),
+                    None => unusual_key(bytes, at, breaks).ok_or(Flaw::Malformed)?,
                 };
-                if let Some(level) = levels.get_mut(depth.wrapping_sub(1)) {
-                    skip_blanks(&mut rest, breaks);
-                    let place = level.current();
-                    (place.key, place.value[0]) = ([key[0] as u32, key[1] as u32], offset(rest) as u32);
+                first = peek(bytes, &mut at, breaks)?;
+                match depth {
+                    1 => levels[0].begin_member(key, at),
+                    2 => levels[1].begin_member(key, at),
+                    _ => {}
                 }
-            }
-            if let Some((len, _)) = strings::short_string(rest) {
-                rest = &rest[len..];
             } else {
-                match take(&mut rest, breaks)? {
-                    opener @ (b'{' | b'[') => {
-                        // Each closing bracket comes two after its opening one in ASCII.
-                        self.closers.set(depth + 1, opener + 2)?;
-                        skip_blanks(&mut rest, breaks);
-                        if *rest.first().ok_or(Flaw::Malformed)? != opener + 2 {
-                            (closer, depth) = (opener + 2, depth + 1);
-                            continue;
-                        }
-                        rest = &rest[1..];
+                first = peek(bytes, &mut at, breaks)?;
+            }
+            at += 1;
+            if first == b'"' {
+                at = match strings::short_content_end(bytes, at) {
+                    Some(end) => end + 1,
+                    None => {
+                        let from = if self.string.start == at { self.string.end } else { at };
+                        self.string = at..strings::content_end(bytes, from);
+                        after_quote(bytes, self.string.end)?
                     }
-                    b'"' => {
-                        let start = offset(rest);
-                        let from = if self.string.start == start { self.string.end } else { start };
-                        self.string = start..strings::content_end(bytes, from);
-                        rest = after_quote(bytes, self.string.end)?;
-                    }
-                    _ => rest = &bytes[scalar_end(bytes, offset(rest) - 1).ok_or(Flaw::Malformed)?..],
+                };
+            } else if first | 0x20 == b'{' {
+                // In ASCII the opening brackets differ in one bit, and each closing one comes two later.
+                self.closers.set(depth + 1, first + 2)?;
+                if peek(bytes, &mut at, breaks)? != first + 2 {
+                    (closer, depth) = (first + 2, depth + 1);
+                    continue;
                 }
+                at += 1;
+            } else {
+                at = scalar_end(bytes, at - 1).ok_or(Flaw::Malformed)?;
             }
             // A value has ended, and so may the containers around it.
             loop {
-                if depth == 0 {
-                    return if rest.is_empty() { Ok(()) } else { Err(Flaw::Malformed) };
+                match (depth, closer) {
+                    (1, b'}') => levels[0].end_member(at),
+                    (2, b'}') => levels[1].end_member(at),
+                    (0, _) => return if at == bytes.len() { Ok(()) } else { Err(Flaw::Malformed) },
+                    _ => {}
                 }
-                if depth <= levels.len() && closer == b'}' {
-                    let level = &mut levels[depth - 1];
-                    level.current().value[1] = offset(rest) as u32;
-                    level.count += 1;
-                }
-                match take(&mut rest, breaks)? {
-                    b',' => break skip_blanks(&mut rest, breaks),
-                    byte if byte == closer => (closer, depth) = (self.closers.get(depth - 1), depth - 1),
+                let next = peek(bytes, &mut at, breaks)?;
+                at += 1;
+                match next {
+                    b',' => break,
+                    _ if next == closer => (closer, depth) = (self.closers.get(depth - 1), depth - 1),
                     _ => return Err(Flaw::Malformed),
                 }
+            }
+            if IS_PART {
+                peek(bytes, &mut at, breaks).ok();
             }
         }
     }

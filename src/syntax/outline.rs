@@ -25,19 +25,44 @@ impl Place {
 }
 
 /// The members of all objects at one depth.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Level {
     places: [Place; NOTED_MEMBERS],
-    pub count: usize,
+    /// Of the member that is being read. It counts from 1, as an outline of only zeros would take a call to clear.
+    pub number: usize,
+}
+
+impl Default for Level {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { number: 1, ..Self::UNKNOWN }
+    }
 }
 
 impl Level {
-    const UNKNOWN: Self = Self { places: [Place { key: [0; 2], value: [0; 2] }; NOTED_MEMBERS], count: usize::MAX };
+    const UNKNOWN: Self = Self { places: [Place { key: [0; 2], value: [0; 2] }; NOTED_MEMBERS], number: usize::MAX };
 
     /// The place of the member that is being read. Past the last it wraps, since none of them is used then.
     #[inline(always)]
-    pub fn current(&mut self) -> &mut Place {
-        &mut self.places[self.count % NOTED_MEMBERS]
+    fn current(&mut self) -> &mut Place {
+        &mut self.places[self.number.wrapping_sub(1) % NOTED_MEMBERS]
+    }
+
+    #[inline(always)]
+    pub fn begin_member(&mut self, key: [u32; 2], value_start: usize) {
+        let place = self.current();
+        (place.key, place.value[0]) = (key, value_start as u32);
+    }
+
+    #[inline(always)]
+    pub fn end_member(&mut self, value_end: usize) {
+        self.current().value[1] = value_end as u32;
+        self.number += 1;
+    }
+
+    #[inline(always)]
+    fn members(&self) -> Option<&[Place]> {
+        self.places.get(..self.number.wrapping_sub(1))
     }
 }
 
@@ -54,14 +79,14 @@ impl Outline {
     /// The members of the outermost value, unless they were too many to note.
     #[inline(always)]
     pub fn outer(&self) -> Option<&[Place]> {
-        self.levels[0].places.get(..self.levels[0].count)
+        self.levels[0].members()
     }
 
     /// The members of `object`, which is a member's value in the outlined `text`, if no other such value has any.
     #[inline(always)]
     pub fn inner(&self, text: &str, object: &str) -> Option<&[Place]> {
         let start = object.as_ptr().addr().checked_sub(text.as_ptr().addr())?;
-        let places = self.levels[1].places.get(..self.levels[1].count)?;
+        let places = self.levels[1].members()?;
         (start < places.first()?.key().start && places.last()?.value().end < start + object.len()).then_some(places)
     }
 }

@@ -30,13 +30,22 @@ pub fn next_special(bytes: &[u8], mut at: usize) -> Option<usize> {
     (bits != 0).then(|| at + bits.trailing_zeros() as usize)
 }
 
-/// The length of the string that `rest` begins with, if it is as short and plain as most are, and the byte after it.
+/// The offset of the closing quote, if a key starts at `at` that is as short and plain as most are, with its colon.
 #[inline(always)]
-pub(super) fn short_string(rest: &[u8]) -> Option<(usize, u8)> {
-    let chunk @ [b'"', content @ .., _] = rest.first_chunk::<18>()? else { return None };
+pub(super) fn short_key_end(bytes: &[u8], at: usize) -> Option<usize> {
+    let chunk @ [b'"', content @ .., _] = bytes.get(at..)?.first_chunk::<18>()? else { return None };
     // Without any special byte, the last one is tried, and is no quote.
-    let at = (special_bits(content) | 1 << 15).trailing_zeros() as usize;
-    (content[at] == b'"').then(|| (at + 2, chunk[at + 2]))
+    let len = (special_bits(content) | 1 << 15).trailing_zeros() as usize;
+    (chunk[len + 1..len + 3] == *b"\":").then_some(at + 1 + len)
+}
+
+/// The same for any string whose content starts at `at`.
+#[inline(always)]
+pub(super) fn short_content_end(bytes: &[u8], at: usize) -> Option<usize> {
+    let start = at.min(bytes.len().checked_sub(16)?);
+    let bits = u32::from(special_bits(bytes[start..].first_chunk()?)) >> (at - start);
+    let end = at + (bits | 1 << 16).trailing_zeros() as usize;
+    (bytes.get(end) == Some(&b'"')).then_some(end)
 }
 
 /// How far a string's content is right, from `at` on. The string is whole if a quote stands there.

@@ -3,15 +3,22 @@
 use super::bytes::{try_append, try_append_slice};
 use std::ops::Deref;
 
+/// Like `is_ascii`, but its last chunk overlaps the others, which spares a step for each odd byte.
+#[inline]
+pub fn is_ascii(bytes: &[u8]) -> bool {
+    let add = |sum: u128, chunk: &[u8; 16]| sum | u128::from_ne_bytes(*chunk);
+    let Some(last) = bytes.last_chunk() else { return bytes.is_ascii() };
+    bytes.as_chunks().0.iter().fold(add(0, last), add) & (u128::MAX / 255 * 0x80) == 0
+}
+
 /// The bytes as text, if they are UTF-8. Most are ASCII, which is quicker to see.
 #[inline]
 pub fn as_text(bytes: &[u8]) -> Option<&str> {
-    let add = |sum: u128, chunk: &[u8; 16]| sum | u128::from_ne_bytes(*chunk);
-    match bytes.last_chunk().map(|last| bytes.as_chunks().0.iter().fold(add(0, last), add)) {
-        // SAFETY: the chunks and the last 16 bytes cover all, and no byte has its top bit set.
-        Some(sum) if sum & (u128::MAX / 255 * 0x80) == 0 => Some(unsafe { str::from_utf8_unchecked(bytes) }),
-        Some(_) | None => simdutf8::basic::from_utf8(bytes).ok(),
+    if !is_ascii(bytes) {
+        return simdutf8::basic::from_utf8(bytes).ok();
     }
+    // SAFETY: ASCII is UTF-8.
+    Some(unsafe { str::from_utf8_unchecked(bytes) })
 }
 
 /// Bytes that may become text. They can be checked while they are still growing.

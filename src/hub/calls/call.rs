@@ -375,6 +375,7 @@ impl Call {
         self.last_progress = now;
     }
 
+#[inline(always)]
     fn deadline(&self, patience: Patience) -> Option<Time> {
         match patience {
             Patience::ForProgress(_) if self.is_listening() => None,
@@ -383,8 +384,15 @@ impl Call {
         }
     }
 
+    #[inline]
     pub fn set_deadline(&mut self, cx: &mut Context, patience: Patience) {
-        self.set_timer(cx, self.deadline(patience));
+        match self.deadline(patience) {
+            // Only a call that has just been sent is sure to have all of its time left.
+            Some(due) if self.last_progress == cx.now => {
+                cx.timers.set_distant(&mut self.timer, Alarm::Call(self.id), due)
+            }
+            due => self.set_timer(cx, due),
+        }
     }
 
     pub fn set_timer(&mut self, cx: &mut Context, due: impl Into<Option<Time>>) {

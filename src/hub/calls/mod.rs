@@ -24,6 +24,7 @@ use crate::base::bug::Checked;
 use crate::limits::Share;
 use crate::mcp::incoming::Incoming;
 use crate::mcp::listen::Lists;
+use crate::mcp::names::Secret;
 use crate::rpc::fault::Fault;
 use call::State;
 use std::collections::BTreeSet;
@@ -32,7 +33,7 @@ use std::hash::RandomState;
 #[derive(Default)]
 pub struct Calls {
     calls: Arena<CallId, Call>,
-    parked: BySecret<CallId>,
+    parked: BySecret<Secret, CallId>,
     /// Open `subscriptions/listen` requests.
     listeners: BTreeSet<(ServerId, CallId)>,
     digest_key: RandomState,
@@ -67,7 +68,7 @@ impl Calls {
         let call = self.calls.require_mut(id)?;
         cx.timers.clear(&mut call.timer);
         match call.state {
-            State::Parked { secret, .. } => self.parked.remove(secret),
+            State::Parked { secret, .. } => self.parked.remove(&secret),
             State::Listening { .. } => drop(self.listeners.remove(&(call.server(), id))),
             State::Arriving | State::Held { .. } | State::Sent(_) | State::Gathering(_) | State::BetweenRounds(_) => {}
         }
@@ -81,11 +82,13 @@ impl Calls {
     }
 
     #[track_caller]
+    #[inline(always)]
     pub fn get(&self, id: CallId) -> Checked<&Call> {
         self.calls.require(id)
     }
 
     #[track_caller]
+    #[inline(always)]
     pub fn get_mut(&mut self, id: CallId) -> Checked<&mut Call> {
         self.calls.require_mut(id)
     }

@@ -187,7 +187,7 @@ impl Calls {
     /// The parked call whose `requestState` a request has.
     pub fn find_parked(&self, request: &Incoming) -> Option<CallId> {
         let state = request.request_state.filter(|_| request.era() == Era::Modern)?;
-        self.parked.get(Secret::parse(&json::string(state)?)?)
+        self.parked.get(&Secret::parse(&json::string(state)?)?)
     }
 
     /// A retry that is refused leaves the call parked, so that a stranger's guess costs its owner nothing.
@@ -212,7 +212,7 @@ impl Calls {
         let State::Parked { secret, on } = std::mem::replace(&mut call.state, State::Arriving) else {
             return Err(Bug::report("a call is resumed without being parked").into());
         };
-        self.parked.remove(secret);
+        self.parked.remove(&secret);
         (call.reply_to, call.speaker, call.last_progress) = (reply_to, Speaker::modern(retry), cx.now);
         match *on {
             ParkedOn::Answers { attempt, backlog } => {

@@ -4,7 +4,7 @@ use super::replay::{Content, Event};
 use super::stream::{Acceptance, Exchange, Settled};
 use super::{Clients, remove_from};
 use crate::base::budget::Pool;
-use crate::base::bug::{Checked, required};
+use crate::base::bug::Checked;
 use crate::base::message::Message;
 use crate::hub::context::{Alarm, Context};
 use crate::hub::ports::{Action, CallId, Carrier, ConnId, Delivery, Order, SessionId, StreamId};
@@ -107,7 +107,7 @@ impl Clients {
         if cx.pending_actions() < most_actions(cx) + limits::QUESTIONS_A_LINK {
             return Ok(());
         }
-        Err(Fault { status: 200, ..Fault::out_of_memory() })
+        Err(Fault::out_of_memory().with_status(200))
     }
 
     pub fn ask(&mut self, cx: &mut Context, id: StreamId, question: Message) -> Checked {
@@ -132,12 +132,15 @@ impl Clients {
         if is_last { self.remove_exchange(cx, id) } else { Ok(()) }
     }
 
+    #[inline(always)]
     fn remove_exchange(&mut self, cx: &mut Context, id: StreamId) -> Checked {
-        let stream = required(self.streams.remove(id))?;
-        let Some(session_id) = stream.session else { return Ok(()) };
+        let stream = self.streams.require(id)?;
+        let (session_id, was_attached) = (stream.session, stream.own_conn().is_some());
+        self.streams.discard(id);
+        let Some(session_id) = session_id else { return Ok(()) };
         let session = self.sessions.require_mut(session_id)?;
         remove_from(&mut session.exchanges, id);
-        if stream.own_conn().is_some() {
+        if was_attached {
             session.note_detached(cx, session_id);
         }
         Ok(())

@@ -21,7 +21,7 @@ use crate::base::arena::Arena;
 use crate::base::bug::{Checked, required};
 use crate::base::{Time, earliest};
 use crate::limits;
-use crate::mcp::names::{EventId, Secret};
+use crate::mcp::names::{EventId, SessionKey};
 use crate::rpc::fault::Fault;
 use replay::Totals;
 use session::Standing;
@@ -30,10 +30,12 @@ use stream::Stream;
 
 pub type CallList = SmallVec<[CallId; 2]>;
 
-/// Keeps the order. Most are the first in their list, and leave it without a search through the others.
+/// Keeps the order. Most are the last or the first in their list, and leave it without a search through the others.
 #[inline]
 fn remove_from<T: Copy + PartialEq>(list: &mut SmallVec<[T; 2]>, id: T) {
-    if let Some(position) = list.iter().position(|&other| other == id) {
+    if list.last() == Some(&id) {
+        list.pop();
+    } else if let Some(position) = list.iter().position(|&other| other == id) {
         list.remove(position);
     }
 }
@@ -53,7 +55,7 @@ pub struct Clients {
     sessions: Arena<SessionId, Session>,
     streams: Arena<StreamId, Stream>,
     /// The sessions that are open.
-    by_secret: BySecret<SessionId>,
+    by_secret: BySecret<SessionKey, SessionId>,
     on_probation: usize,
     totals: Totals,
 }
@@ -90,7 +92,7 @@ impl Clients {
         self.on_probation -= usize::from(session.standing == Standing::OnProbation);
         (session.standing, session.last_call, session.last_seen) = (Standing::Open, cx.now, cx.now);
         cx.timers.clear(&mut session.timer);
-        self.by_secret.insert(session.secret, id);
+        self.by_secret.insert(session.secret.into(), id);
         if let Some(conn) = session.transport.channel() {
             cx.order(conn, Order::Opened(session.secret));
         }
@@ -129,8 +131,8 @@ impl Clients {
     }
 
     /// A session of another caller, server or transport is as good as unknown.
-    pub fn find(&mut self, now: Time, secret: Secret, sender: &Sender, is_sse: bool) -> Option<SessionId> {
-        let id = self.by_secret.get(secret)?;
+    pub fn find(&mut self, now: Time, key: &SessionKey, sender: &Sender, is_sse: bool) -> Option<SessionId> {
+        let id = self.by_secret.get(key)?;
         let session = self.sessions.require_mut(id).ok()?;
         let is_same_transport = match session.transport {
             Transport::Streamable => !is_sse,
@@ -164,7 +166,7 @@ impl Clients {
         let session = self.sessions.require_mut(id)?;
         self.on_probation -= usize::from(session.standing == Standing::OnProbation);
         session.standing = Standing::Ending { was_queued: session.standing == Standing::Queued };
-        self.by_secret.remove(session.secret);
+        self.by_secret.remove(&session.secret.into());
         Ok(session.calls.clone())
     }
 

@@ -56,6 +56,7 @@ pub(super) struct Settled {
 }
 
 impl Stream {
+    #[inline(always)]
     fn new(cx: &Context, kind: Kind, carrier: Option<Carrier>, session: Option<SessionId>) -> Result<Self, Fault> {
         let charge = cx.budget.record(size_of::<Self>()).ok_or_else(Fault::out_of_memory)?;
         Ok(Self {
@@ -74,6 +75,7 @@ impl Stream {
         Ok(Self { number: channel.is_none().then_some(0), ..stream })
     }
 
+    #[inline(always)]
     pub fn exchange(
         cx: &Context,
         carrier: Carrier,

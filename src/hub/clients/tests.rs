@@ -29,7 +29,7 @@ fn a_session_is_found_only_by_its_own_caller_server_and_transport() {
     let attempts =
         [(sender(1), false), (sender(2), false), (Sender { server: id(2), ..sender(1) }, false), (sender(1), true)];
     assert_eq!(
-        attempts.map(|(sender, is_sse)| clients.find(cx.now, secret, &sender, is_sse)),
+        attempts.map(|(sender, is_sse)| clients.find(cx.now, &secret.into(), &sender, is_sse)),
         [Some(session), None, None, None]
     );
 }

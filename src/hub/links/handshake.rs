@@ -97,7 +97,7 @@ fn refusal_in(reply: &Envelope) -> Fault {
     let message = json::get_string(error, "message").unwrap_or("The server's answer to initialize is not valid".into());
     let data = json::get(error, "data").filter(|data| data.len() <= limits::KIB).map(str::to_owned);
     let code = reply.error_code().unwrap_or(INTERNAL_ERROR);
-    Fault { data, ..Fault::new(200, code, clip(&message, limits::KIB).to_owned()) }
+    Fault::new(200, code, clip(&message, limits::KIB).to_owned()).with_data(data)
 }
 
 fn keep_greeting(budget: &Budget, era: Era, result: &str) -> Option<Greeting> {

@@ -165,7 +165,7 @@ impl Link {
             ListView::new(self.config().tool_access(None), era, self.era(), hides_tasks, self.config().is_remote());
         let edits = view.edit(&mut cx.splice, result).inspect_err(|_| cx.splice.discard());
         let edited = edits.and_then(|()| cx.edited(&Text::Borrowed(result), array, Pool::Reply));
-        let edited = edited.map_err(|fault| fault.message.into_owned())?.to_string();
+        let edited = edited.map_err(|fault| fault.message.to_string())?.to_string();
         survey.add_page(cx, &edited).map(|()| next)
     }
 }

@@ -83,7 +83,7 @@ pub struct Unanswered {
 #[derive(Default)]
 pub struct Questions {
     questions: Arena<QuestionId, Question>,
-    by_secret: BySecret<QuestionId>,
+    by_secret: BySecret<Secret, QuestionId>,
     by_link: Table<LinkId, Vec<QuestionId>>,
 }
 
@@ -97,7 +97,7 @@ impl Questions {
             Form::Held { id: name, .. } | Form::Round { key: name } => name.len(),
         };
         let charge = cx.budget.waiting_record(size_of::<Question>() + text_bytes + limits::LABEL_BYTES);
-        let charge = charge.ok_or_else(|| Fault { status: 200, ..Fault::out_of_memory() })?;
+        let charge = charge.ok_or_else(|| Fault::out_of_memory().with_status(200))?;
         let (id, secret, mut timer) = (self.questions.next_id(), cx.secret(), Timer::default());
         cx.timers.set(&mut timer, Alarm::Question(id), cx.now + parties.timeout);
         self.by_link.get_or_default(parties.link).push(id);
@@ -110,7 +110,7 @@ impl Questions {
     fn remove(&mut self, cx: &mut Context, id: QuestionId) -> Checked<Question> {
         let mut question = required(self.questions.remove(id))?;
         cx.timers.clear(&mut question.timer);
-        self.by_secret.remove(question.secret);
+        self.by_secret.remove(&question.secret);
         let siblings = self.by_link.require_mut(question.link)?;
         siblings.retain(|other| *other != id);
         if siblings.is_empty() {
@@ -162,7 +162,7 @@ impl Questions {
             return Err(Fault::failed("The server's inputRequests holds something that is not a question"));
         };
         if abilities.is_some_and(|abilities| !abilities.covers(needed)) {
-            return Err(Fault { status: 200, ..for_modern_client::missing_capability(needed) });
+            return Err(for_modern_client::missing_capability(needed).with_status(200));
         }
         let own_id = format!(r#""{}""#, self.add(cx, parties, Form::Round { key: entry.key.into() })?);
         for_legacy_client::edit_question(&mut cx.splice, entry.value, needed, &own_id);
@@ -213,7 +213,7 @@ impl Questions {
 
     /// The question that `name`, a JSON string, stands for.
     fn named(&self, name: &str) -> Option<(QuestionId, &Question)> {
-        let id = self.by_secret.get(Secret::parse(&json::string(name)?)?)?;
+        let id = self.by_secret.get(&Secret::parse(&json::string(name)?)?)?;
         Some((id, self.questions.require(id).ok()?))
     }
 

@@ -48,7 +48,7 @@ impl Hub {
             if let Some(link) = link {
                 self.links.get_mut(link)?.listen_to_lists(&mut self.cx);
             }
-            Some(SessionName::Stored(self.clients.session(session)?.secret()))
+            Some(SessionName::Stored(self.clients.session(session)?.secret().into()))
         } else {
             let (abilities, extras) = (call.speaker().abilities.unwrap_or_default(), call.speaker().extras(request));
             // Only a client with capabilities needs an id, for them to reach the next child.
@@ -152,7 +152,7 @@ impl Hub {
         kind: ListKind,
     ) -> Result<(), Fault> {
         if has_cursor(request) {
-            return Err(Fault { status: 200, ..Fault::invalid_params("This list has one page, and no cursor") });
+            return Err(Fault::invalid_params("This list has one page, and no cursor").with_status(200));
         }
         match self.gather(id, text, request, servers, kind)? {
             Some(offers) => self.answer_list(id, &offers, kind, GATEWAY_INFO),

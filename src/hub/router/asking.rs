@@ -170,7 +170,7 @@ impl Hub {
         let Some(entries) = self.calls.get_mut(id)?.begin_round(&mut self.cx, text, result)? else { return Ok(()) };
         let call = self.calls.get(id)?;
         let addressee = Addressee { call: Some(id), session: call.session() };
-        let stream = self.stream_to(addressee)?.ok_or_else(|| Fault::failed(cannot_ask(NO_STREAM).message))?;
+        let stream = self.stream_to(addressee)?.ok_or_else(|| Fault::failed(cannot_ask(NO_STREAM).message.clone()))?;
         let timeout = self.links.get(link)?.config().policy.question_timeout;
         let parties = Parties { link, addressee, caller: call.caller(), timeout };
         for entry in json::members(entries) {

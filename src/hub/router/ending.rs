@@ -68,7 +68,7 @@ impl Hub {
     }
 
     /// Stops expecting the server's reply. Returns the id under which it was still owed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn give_up_on_reply(&mut self, id: CallId) -> Checked<Option<u64>> {
         let call = self.calls.get(id)?;
         let (Some(link_id), Some(upstream)) = (call.link(), call.upstream()) else { return Ok(None) };

@@ -12,7 +12,7 @@ use crate::hub::ports::{CallId, Carrier, ConnId, Order, Sender, SessionId, Strea
 use crate::limits::{self, Share};
 use crate::mcp::for_modern_client;
 use crate::mcp::incoming::{Incoming, Method};
-use crate::mcp::names::{EventId, Secret};
+use crate::mcp::names::{EventId, SessionKey};
 use crate::mcp::version::{Era, Version};
 use crate::rpc::envelope::Kind;
 use crate::rpc::fault::Fault;
@@ -34,8 +34,8 @@ impl Hub {
         Ok(id)
     }
 
-    pub fn find_session(&mut self, secret: Secret, sender: &Sender, is_sse: bool) -> Option<SessionId> {
-        self.clients.find(self.now, secret, sender, is_sse)
+    pub fn find_session(&mut self, key: &SessionKey, sender: &Sender, is_sse: bool) -> Option<SessionId> {
+        self.clients.find(self.now, key, sender, is_sse)
     }
 
     pub fn end_session(&mut self, id: SessionId, cause: &Fault) {

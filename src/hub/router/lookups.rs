@@ -33,6 +33,7 @@ pub(super) fn patience_with(link: &Link, config: &Config) -> Patience {
 }
 
 impl Hub {
+    #[inline(always)]
     pub(super) fn link_of(&self, call: CallId) -> Checked<LinkId> {
         required(self.calls.get(call)?.link())
     }

@@ -27,7 +27,7 @@ impl Hub {
             return self.take_answer(sender, text, &notice.envelope);
         }
         let access = self.servers.get(sender.server)?.config().tool_access(sender.caller.tools());
-        access.check(notice, None).map_err(|fault| Fault { status: 400, ..fault })?;
+        access.check(notice, None).map_err(|fault| fault.with_status(400))?;
         if notice.envelope.method == "notifications/cancelled" {
             return self.cancel(sender, text, notice);
         }

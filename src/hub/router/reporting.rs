@@ -26,7 +26,9 @@ impl Hub {
     pub(super) fn report(&mut self, id: CallId, outcome: Outcome) -> Checked {
         let call = self.calls.get(id)?;
         let duration = self.now - call.started();
-        self.servers.get_mut(call.server())?.note_outcome(outcome, (!call.is_listening()).then_some(duration));
+        // A subscription's length says nothing.
+        let is_timed = !call.is_listening() && (self.config.http.metrics_path.is_some() || self.has_status());
+        self.servers.get_mut(call.server())?.note_outcome(outcome, is_timed.then_some(duration));
         if self.reports_calls() { self.describe_call(id, duration, outcome) } else { Ok(()) }
     }
 

@@ -17,7 +17,7 @@ use std::borrow::Cow;
 
 pub(super) fn checked_uri(uri: Option<Cow<str>>) -> Result<Cow<str>, Fault> {
     let uri = uri.filter(|uri| uri.len() <= limits::ID_BYTES);
-    uri.ok_or_else(|| Fault { status: 200, ..Fault::invalid_params("params.uri must be a string of at most 64 KiB") })
+    uri.ok_or_else(|| Fault::invalid_params("params.uri must be a string of at most 64 KiB").with_status(200))
 }
 
 fn uri_of<'a>(request: &Incoming<'a>) -> Result<Cow<'a, str>, Fault> {
@@ -25,7 +25,7 @@ fn uri_of<'a>(request: &Incoming<'a>) -> Result<Cow<'a, str>, Fault> {
 }
 
 pub(super) fn unknown_level() -> Fault {
-    Fault { status: 200, ..Fault::invalid_params("params.level is not a known level") }
+    Fault::invalid_params("params.level is not a known level").with_status(200)
 }
 
 impl Hub {

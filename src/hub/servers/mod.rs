@@ -85,7 +85,6 @@ impl Server {
         self.health = Health::Failing { retry_at: now + limits::back_off(self.failed_starts) };
     }
 
-    /// `duration` is `None` for a subscription, whose length says nothing.
     pub fn note_outcome(&mut self, outcome: Outcome, duration: Option<Time>) {
         self.outcomes[outcome as usize] += 1;
         if let Some(duration) = duration {
