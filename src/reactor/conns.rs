@@ -163,7 +163,7 @@ impl<O: Os> Reactor<O> {
         }
     }
 
-    fn arm_conn(&mut self, id: ConnId) {
+    pub(super) fn arm_conn(&mut self, id: ConnId) {
         self.conns.get_mut(id).into_iter().for_each(|conn| conn.arm(&mut self.timers, id));
     }
 

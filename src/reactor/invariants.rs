@@ -2,7 +2,7 @@
 
 use super::os::Os;
 use super::{Peer, Reactor};
-use crate::base::budget::Pool;
+use crate::base::budget::{Charge, Pool};
 use crate::hub::Hub;
 use crate::limits::{KIB, READ_BYTES};
 
@@ -60,6 +60,13 @@ impl<O: Os> Reactor<O> {
                 "{pool:?} is over"
             );
         }
+    }
+
+    /// Takes a byte more of a pool than it has left, for as long as the charge lives.
+    pub fn overdraw(&self, pool: Pool) -> Charge {
+        let mut charge = self.budget.nothing(pool);
+        charge.set(self.budget.limit(pool) - self.budget.used(pool) + 1);
+        charge
     }
 
     pub fn assert_no_client_is_left(&self) {

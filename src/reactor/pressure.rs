@@ -37,6 +37,14 @@ impl<O: Os> Reactor<O> {
         self.timers.advance(&mut self.pressure.timer, Alarm::Pressure, now + delay);
     }
 
+    /// A client's own deadline, which did not run while it waited for memory, holds again.
+    fn end_wait(&mut self, peer: Peer) {
+        self.duplex(peer).into_iter().for_each(|duplex| duplex.starved_since = None);
+        if let Peer::Conn(id) = peer {
+            self.arm_conn(id);
+        }
+    }
+
     /// Whether the peer could read now, if it still waits to.
     fn can_be_fed(&mut self, peer: Peer) -> Option<bool> {
         self.duplex(peer)?.starved_since?;
@@ -67,7 +75,7 @@ impl<O: Os> Reactor<O> {
                         self.mark_ready(peer);
                     }
                 }
-                None => self.duplex(peer).into_iter().for_each(|duplex| duplex.starved_since = None),
+                None => self.end_wait(peer),
             }
         }
         if self.pressure.starved.is_empty() {
@@ -188,7 +196,7 @@ impl<O: Os> Reactor<O> {
     }
 
     fn take_memory_from(&mut self, peer: Peer, is_input: bool, reason: &str) {
-        self.duplex(peer).into_iter().for_each(|duplex| duplex.starved_since = None);
+        self.end_wait(peer);
         match peer {
             Peer::Conn(id) if is_input => {
                 self.with_front(id, |front, context| {

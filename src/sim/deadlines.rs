@@ -3,6 +3,7 @@
 use super::scenario::Scenario;
 use super::wire::{Arrival, Framing, Wire, render};
 use crate::base::Time;
+use crate::base::budget::Pool;
 use crate::mcp::{meta, version::MODERN};
 use serde_json::{Value, json};
 
@@ -70,6 +71,21 @@ fn an_idle_connection_stays_for_620_seconds() {
     assert!(!has_ended(&read(&mut scenario, &mut wire)));
     scenario.wait(2 * SECOND);
     assert!(has_ended(&read(&mut scenario, &mut wire)));
+}
+
+#[test]
+fn a_silent_connection_that_waited_for_memory_also_stays_for_620_seconds() {
+    for pool in [Pool::Request, Pool::Reply] {
+        let mut scenario = Scenario::quiet("");
+        let shortage = scenario.overdraw(pool);
+        let mut wire = Wire::new(scenario.world.borrow_mut().connect(0).unwrap(), Framing::Http);
+        scenario.wait(SECOND);
+        drop(shortage);
+        scenario.wait(618 * SECOND);
+        assert!(!has_ended(&read(&mut scenario, &mut wire)), "{pool:?}");
+        scenario.wait(2 * SECOND);
+        assert!(has_ended(&read(&mut scenario, &mut wire)), "{pool:?}");
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ use super::variety::{self, Variety};
 use super::wire::{Arrival, Framing, Wire};
 use super::world::{End, World};
 use crate::base::Time;
+use crate::base::budget::{Charge, Pool};
 use crate::config::model::Config;
 use crate::limits::{KIB, MIB, TRIAL_TIMEOUT};
 use crate::mcp::names::Secret;
@@ -187,6 +188,10 @@ impl Scenario {
             variety: Variety::default(),
             plant: None,
         }
+    }
+
+    pub fn overdraw(&self, pool: Pool) -> Charge {
+        self.gateways[0].reactor.overdraw(pool)
     }
 
     pub fn wait(&mut self, time: Time) {
