@@ -3,23 +3,26 @@
 use super::budget::{Account, Budget, Charge, Pool};
 use super::shelves::LARGEST_SHELVED;
 use crate::sys::text::Draft;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::rc::Rc;
 use std::{fmt, mem};
 
 pub struct Buffer {
-    bytes: Draft,
+    /// `clear` takes whatever there is to drop.
+    bytes: ManuallyDrop<Draft>,
     pub(super) account: Rc<Account>,
 }
 
 impl Buffer {
     #[inline]
     pub fn new(budget: &Budget, pool: Pool) -> Self {
-        Self { bytes: Draft::default(), account: budget.account(pool).clone() }
+        Self { bytes: ManuallyDrop::default(), account: budget.account(pool).clone() }
     }
 
+    #[inline(always)]
     pub(super) fn with_capacity(account: &Rc<Account>, capacity: usize) -> Self {
-        let bytes = Draft::new(account.shelves.take(capacity));
+        let bytes = ManuallyDrop::new(Draft::new(account.shelves.take(capacity)));
         account.recharge(0, bytes.capacity());
         Self { bytes, account: account.clone() }
     }
@@ -48,7 +51,7 @@ impl Buffer {
 
     #[inline(never)]
     fn allocate(&mut self, capacity: usize) {
-        self.bytes = Draft::new(self.account.shelves.take(capacity));
+        self.bytes = ManuallyDrop::new(Draft::new(self.account.shelves.take(capacity)));
         self.account.recharge(0, self.capacity());
     }
 
@@ -57,8 +60,8 @@ impl Buffer {
         if capacity <= LARGEST_SHELVED {
             return self.move_to(self.account.shelves.take(capacity));
         }
-        let old = self.capacity();
-        self.bytes.reserve_exact(capacity - self.len());
+        let (old, more) = (self.capacity(), capacity - self.len());
+        self.bytes.reserve_exact(more);
         self.account.recharge(old, self.capacity());
     }
 
@@ -66,7 +69,7 @@ impl Buffer {
     pub(super) fn move_to(&mut self, allocation: Vec<u8>) {
         let old = self.take();
         self.account.recharge(0, allocation.capacity());
-        self.bytes = Draft::new(allocation);
+        self.bytes = ManuallyDrop::new(Draft::new(allocation));
         self.push(&old);
     }
 
@@ -114,7 +117,7 @@ impl Buffer {
     #[inline(never)]
     pub fn clear(&mut self) {
         self.account.recharge(self.capacity(), 0);
-        self.account.shelves.put(mem::take(&mut self.bytes).into_bytes());
+        self.account.shelves.put(mem::take(&mut *self.bytes).into_bytes());
     }
 
     /// Moves the contents out, and leaves an empty buffer of the same pool.
@@ -124,7 +127,7 @@ impl Buffer {
 
     pub(super) fn into_parts(mut self) -> (Draft, Charge) {
         self.account.recharge(self.capacity(), 0);
-        let (mut bytes, mut charge) = (mem::take(&mut self.bytes), Charge::nothing(&self.account));
+        let (mut bytes, mut charge) = (mem::take(&mut *self.bytes), Charge::nothing(&self.account));
         if bytes.capacity() > LARGEST_SHELVED {
             bytes.shrink_to_fit();
         }

@@ -58,7 +58,7 @@ pub(super) fn has_separator(bytes: &[u8]) -> bool {
 }
 
 /// The length of a message once its Unicode line separators are JSON escapes.
-#[inline]
+#[inline(always)]
 pub fn escaped_len(message: &Message) -> usize {
     message.as_bytes().filter(|bytes| is_ascii(bytes)).map_or_else(|| escaped_len_of_pieces(message), <[u8]>::len)
 }
@@ -122,6 +122,7 @@ impl Outbox {
         self.tail.push(bytes);
     }
 
+    #[inline(always)]
     pub fn push_number(&mut self, number: usize) {
         self.push(itoa::Buffer::new().format(number));
     }
@@ -220,6 +221,7 @@ impl Outbox {
         }
     }
 
+    #[inline(always)]
     fn consume(&mut self, count: usize) {
         self.written += count;
         if self.is_empty() {

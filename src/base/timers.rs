@@ -1,4 +1,5 @@
 //! Deadlines in a binary heap that knows where each one is, so that moving or removing one allocates nothing.
+//! Distant ones wait outside the heap, since most are removed long before they are due.
 
 use super::Time;
 use slab::Slab;

@@ -65,7 +65,7 @@ impl Body {
     }
 
     /// The next run of content, which may be empty.
-    #[inline]
+    #[inline(always)]
     pub fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<&'a [u8], BadChunk> {
         while !matches!(self.state, State::Data | State::Done) {
             let &[byte] = take(input, 1) else { return Ok(&[]) };
@@ -81,6 +81,7 @@ impl Body {
         Ok(content)
     }
 
+    #[inline(never)]
     fn after(&mut self, byte: u8) -> Option<State> {
         Some(match (self.state, byte) {
             (State::Size { .. }, _) if byte.is_ascii_hexdigit() => {

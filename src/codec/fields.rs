@@ -68,14 +68,16 @@ pub fn is_same(bytes: &[u8], name: &str) -> bool {
 }
 
 #[inline(always)]
+fn word_at<const N: usize>(text: &[u8], at: usize) -> u64 {
+    let mut word = [0; 8];
+    word[..N].copy_from_slice(&text[at..at + N]);
+    u64::from_le_bytes(word)
+}
+
+#[inline(always)]
 fn is_same_word<const N: usize>(bytes: &[u8], name: &[u8], at: usize) -> bool {
     const ONES: u64 = u64::MAX / 255;
-    let word = |text: &[u8]| {
-        let mut word = [0; 8];
-        word[..N].copy_from_slice(&text[at..at + N]);
-        u64::from_le_bytes(word)
-    };
-    let (given, name) = (word(bytes), word(name));
+    let (given, name) = (word_at::<N>(bytes, at), word_at::<N>(name, at));
     // Adding to seven bits sets the eighth in each byte from that character on.
     let from = |character: u8| ((name & (ONES * 0x7F)) | (ONES * 0x20)) + ONES * u64::from(0x80 - character);
     let case_bits = (from(b'a') & !from(b'z' + 1) & !name & (ONES << 7)) >> 2;

@@ -51,9 +51,8 @@ pub fn list<'a>(headers: &[Header<'a>], name: &str) -> impl Iterator<Item = &'a 
 /// Whether a `Content-Type`, or a member of `Accept`, names this media type.
 #[inline(always)]
 pub fn is_media_type(value: &[u8], media_type: &str) -> bool {
-    value
-        .split_at_checked(media_type.len())
-        .is_some_and(|(name, rest)| is_same(name, media_type) && matches!(rest.trim_ascii_start(), [] | [b';', ..]))
+    let Some((name, rest)) = value.split_at_checked(media_type.len()) else { return false };
+    is_same(name, media_type) && matches!(rest.trim_ascii_start(), [] | [b';', ..])
 }
 
 pub fn is_token(name: &str) -> bool {

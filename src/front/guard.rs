@@ -51,9 +51,13 @@ fn judge_origin(access: &Access, origin: &[u8], responder: &mut Responder) -> Re
     if is_allowed || !is_web { Ok(()) } else { Err(Fault::http(403, "This Origin is not allowed (--cors)")) }
 }
 
-#[inline]
+#[inline(always)]
 pub fn check_host(access: &Access, host: Option<&[u8]>) -> Result<(), Fault> {
-    let Some(hosts) = &access.allowed_hosts else { return Ok(()) };
+    access.allowed_hosts.as_deref().map_or(Ok(()), |hosts| check_listed(hosts, host))
+}
+
+#[inline(never)]
+fn check_listed(hosts: &[String], host: Option<&[u8]>) -> Result<(), Fault> {
     let host = host.and_then(|host| str::from_utf8(host).ok());
     let is_match = |allowed: &String| {
         host.is_some_and(|host| [host, without_port(host)].iter().any(|it| it.eq_ignore_ascii_case(allowed)))

@@ -38,7 +38,7 @@ pub struct McpHeaders {
 
 #[inline(always)]
 pub fn check_content(head: &Head) -> Result<(), Fault> {
-    if !head.fields.first(Field::ContentType).is_some_and(|value| is_media_type(value, "application/json")) {
+    if !is_media_type(head.fields.first(Field::ContentType).unwrap_or_default(), "application/json") {
         return Err(Fault::http(415, "Unsupported Media Type: Content-Type must be application/json"));
     }
     let is_encoded = |coding: &[u8]| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity");

@@ -61,15 +61,18 @@ struct Framed<'a> {
 }
 
 impl<'a> Framed<'a> {
+    #[inline(always)]
     fn new(delivery: &'a Delivery) -> Self {
         Self { delivery, data_len: outbox::escaped_len(&delivery.message) }
     }
 
+    #[inline(always)]
     fn len(&self) -> usize {
         let id_len = self.delivery.event.map_or(0, |id| "id: \n".len() + id.text_len());
         "event: message\ndata: \n\n".len() + id_len + self.data_len
     }
 
+    #[inline(always)]
     fn push(&self, outbox: &mut Outbox) {
         let Delivery { message, event, .. } = self.delivery;
         match event {
@@ -148,6 +151,7 @@ impl Response {
     }
 
     /// When the head leaves, if no message has come by then.
+    #[inline(always)]
     fn deadline_once_accepted(&self, context: &Context) -> Option<Time> {
         match self.form {
             Form::Json => None,

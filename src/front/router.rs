@@ -50,30 +50,37 @@ pub fn public_route(config: &Config, head: &Head) -> Option<Route> {
 }
 
 /// The server whose `endpoint` the path names, and the part of the path before that.
-#[inline]
+#[inline(always)]
 fn mounted<'a>(hub: &Hub, path: &'a str, endpoint: &str) -> Option<(ServerId, &'a str)> {
-    let (mount, _) = path
-        .split_at_checked(path.len().checked_sub(endpoint.len())?)
-        .filter(|(_, end)| is_same(end.as_bytes(), endpoint))?;
+    let (mount, end) = path.split_at_checked(path.len().checked_sub(endpoint.len())?)?;
+    if !is_same(end.as_bytes(), endpoint) {
+        return None;
+    }
     if mount.is_empty() || !hub.config.is_from_file {
         return hub.find_server(None).filter(|_| mount.is_empty()).map(|server| (server, mount));
     }
-    let name = EStr::<encoder::Path>::new(mount.strip_prefix('/')?)?.decode().to_string().ok()?;
-    Some((hub.find_server(Some(&name))?, mount))
+    Some((server_named(hub, mount)?, mount))
+}
+
+#[inline(never)]
+fn server_named(hub: &Hub, mount: &str) -> Option<ServerId> {
+    hub.find_server(Some(&EStr::<encoder::Path>::new(mount.strip_prefix('/')?)?.decode().to_string().ok()?))
 }
 
 /// Fills in new `headers` for a request to the Streamable HTTP endpoint.
 pub fn route(hub: &Hub, head: &Head, headers: &mut McpHeaders) -> Result<Route, Fault> {
     let (http, output) = (&hub.config.http, hub.config.output);
     let find = |transport: Output, endpoint: &str| {
-        if output.serves(transport) { mounted(hub, head.path, endpoint) } else { None }
+        output.serves(transport).then(|| mounted(hub, head.path, endpoint)).flatten()
     };
     if output.serves(Output::WebSocket) && head.fields.lists(Field::Upgrade, "websocket") {
         let found = find(Output::WebSocket, &http.message_path).filter(|_| !head.has_trailing_slash);
         let (server, _) = found.ok_or_else(|| Fault::http(400, "WebSocket is served at --messagePath only"))?;
         return Ok(Route::WebSocket(server, Box::new(websocket::Upgrade::new(head)?)));
     }
-    if let Some((server, _)) = find(Output::Streamable, &http.streamable_path) {
+    if output.serves(Output::Streamable)
+        && let Some((server, _)) = mounted(hub, head.path, &http.streamable_path)
+    {
         return headers.read(head).map(|()| Route::Streamable(server));
     }
     if let Some((server, mount)) = find(Output::Sse, &http.sse_path).filter(|_| head.method == "GET") {

@@ -68,6 +68,7 @@ impl Endpoint<'_, '_> {
         self.responder.fault(self.context, &fault, id).into()
     }
 
+    #[inline(always)]
     fn find_session(&mut self) -> Result<SessionId, Fault> {
         let not_found = || Fault::new(404, SESSION_NOT_FOUND, "Session not found");
         let key = match &self.headers.session {
@@ -86,7 +87,7 @@ impl Endpoint<'_, '_> {
         self.read_version().map(|()| session)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_version(&mut self) -> Result<(), Fault> {
         let Some(stated) = &self.headers.mirrored.version else { return Ok(()) };
         if let Stated::Legacy(version) = *stated {
@@ -103,7 +104,7 @@ impl Endpoint<'_, '_> {
     }
 
     /// Finds out who sent a legacy message that is not `initialize`.
-    #[inline]
+    #[inline(always)]
     fn identify(&mut self) -> Result<(), Fault> {
         let (hub, server) = (&self.context.hub, self.sender.server);
         // The merged endpoint serves a client without a session too, as its stateless entries would.
@@ -130,6 +131,7 @@ impl Endpoint<'_, '_> {
         })
     }
 
+    #[inline(always)]
     fn form(&self, era: Era, method: Method) -> Result<(Form, Carrier), Fault> {
         let Accepts { json: takes_json, events: takes_events, names_events } = self.headers.accepts;
         let conn = self.context.conn;

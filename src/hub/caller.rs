@@ -70,6 +70,7 @@ impl Caller {
         self.identity.as_ref()?.rights.as_deref()
     }
 
+    #[inline(always)]
     pub fn may_use(&self, server: &str) -> bool {
         self.identity.as_ref().is_none_or(|identity| identity.may_use(server))
     }

@@ -131,6 +131,7 @@ impl<S: Eq + Hash, T: Copy> BySecret<S, T> {
         self.0.insert(secret, id);
     }
 
+    #[inline(always)]
     pub fn get(&self, secret: &S) -> Option<T> {
         self.0.get(secret).copied()
     }
@@ -188,7 +189,7 @@ pub mod testing {
             self.actions.drain(..).filter_map(message).collect()
         }
 
-        /// Moves the clock to the next deadline, and returns whose it is.
+        /// Moves the clock to when the loop would next wake, and returns whose deadline has come, if any has.
         pub fn skip_to_alarm(&mut self) -> Option<Alarm> {
             self.now = self.timers.next_due()?;
             self.timers.pop_due(self.now)

@@ -158,6 +158,7 @@ impl EventId {
         Some(Self { stream: stream.parse().ok()?, sequence: sequence.parse().ok()?, is_last })
     }
 
+    #[inline(always)]
     pub fn push_to(self, outbox: &mut Outbox) {
         outbox.push(itoa::Buffer::new().format(self.stream));
         outbox.push_array(b"-");

@@ -65,6 +65,7 @@ impl Conn {
     }
 
     /// Whether its front takes input now. A client that does not read its replies is not read either.
+    #[inline(always)]
     pub fn has_appetite(&self, budget: &Budget) -> bool {
         let backlog = self.duplex.outbox.len();
         let is_behind = |limit: usize| backlog > limit || (backlog > 0 && budget.is_tight(Pool::Reply));
@@ -75,6 +76,7 @@ impl Conn {
         }
     }
 
+    #[inline(always)]
     pub fn allowance(&self, budget: &Budget) -> usize {
         let announced = if let Appetite::Reading(announced) = self.front.appetite() { announced } else { 0 };
         if budget.is_overdrawn(Pool::Reply) { 0 } else { self.duplex.inbox.allowance(announced) }

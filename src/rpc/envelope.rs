@@ -35,12 +35,15 @@ pub fn readable_id(text: &str) -> Option<&str> {
 }
 
 /// The number that the gateway gave a request, even if the server has turned it into a string.
-#[inline]
+#[inline(always)]
 pub fn upstream_id(value: &str) -> Option<u64> {
-    value.parse().ok().or_else(|| {
-        let digits = value.trim_matches('"');
-        digits.strip_suffix(".0").unwrap_or(digits).parse().ok()
-    })
+    value.parse().ok().or_else(|| rewritten_upstream_id(value))
+}
+
+#[cold]
+fn rewritten_upstream_id(value: &str) -> Option<u64> {
+    let digits = value.trim_matches('"');
+    digits.strip_suffix(".0").unwrap_or(digits).parse().ok()
 }
 
 /// Whether two ids are the same, however their strings are escaped.
@@ -62,15 +65,16 @@ impl<'a> Envelope<'a> {
         if version != Some(r#""2.0""#) && version.and_then(json::string).is_none_or(|version| version != "2.0") {
             return Err(Fault::invalid_request(r#"a message must be an object with "jsonrpc":"2.0""#));
         }
-        let kind = match (method, id) {
-            (Some(_), Some(id)) if is_id(id) => Kind::Request,
+        let usable_id = id.filter(|id| is_id(id));
+        let (kind, has_null_member) = match (method, id) {
+            (Some(_), Some(_)) if usable_id.is_some() => (Kind::Request, params == Some("null")),
             // Some serialisers write every member, and the official Python and Go SDKs accept that.
-            (Some(method), Some("null")) if method.starts_with(r#""notifications/"#) => Kind::Notification,
+            (Some(method), Some("null")) if method.starts_with(r#""notifications/"#) => (Kind::Notification, true),
             (Some(_), Some(_)) => {
                 return Err(Fault::invalid_request("an id must be a string or a number, of at most 64 KiB"));
             }
-            (Some(_), None) => Kind::Notification,
-            (None, _) if error.is_some() || (result.is_some() && id.is_some()) => Kind::Response,
+            (Some(_), None) => (Kind::Notification, params == Some("null")),
+            (None, _) if error.is_some() || (result.is_some() && id.is_some()) => (Kind::Response, false),
             (None, _) => return Err(Fault::invalid_request("a message needs a method, a result or an error")),
         };
         let method = method.map_or(Some(Cow::Borrowed("")), json::string);
@@ -80,8 +84,8 @@ impl<'a> Envelope<'a> {
         Ok(Self {
             text,
             kind,
-            has_null_member: kind != Kind::Response && (id == Some("null") || params == Some("null")),
-            id: id.filter(|id| is_id(id)),
+            has_null_member,
+            id: usable_id,
             method,
             params,
             result: result.filter(|_| error.is_none()),
@@ -119,7 +123,8 @@ pub fn batch(text: &str) -> Option<Result<Vec<&str>, Fault>> {
 fn batch_members(array: &str) -> Result<Vec<&str>, Fault> {
     let members: Vec<&str> = json::elements(array).take(BATCH_MEMBERS + 1).collect();
     let fits = (1..=BATCH_MEMBERS).contains(&members.len());
-    fits.then_some(members).ok_or_else(|| Fault::invalid_request(format!("a batch holds 1 to {BATCH_MEMBERS} messages")))
+    fits.then_some(members)
+        .ok_or_else(|| Fault::invalid_request(format!("a batch holds 1 to {BATCH_MEMBERS} messages")))
 }
 
 /// What the start of a message that cannot be read whole gives away.

@@ -46,12 +46,13 @@ impl Invalid {
 }
 
 /// Checks that a frame is one JSON value, and puts it on one line, as stdio and event streams need.
+#[inline(never)]
 pub fn validate<'a>(frame: Frame<'a>, budget: &Budget, pool: Pool) -> Result<Text<'a>, Box<Invalid>> {
     validate_in(&mut Pass::default(), frame, budget, pool)
 }
 
 /// The same in a new `pass`, whose outline then spares a walk over the text.
-#[inline]
+#[inline(always)]
 pub fn validate_in<'a>(
     pass: &mut Pass,
     frame: Frame<'a>,
@@ -248,11 +249,7 @@ pub fn pick<'a, const N: usize>(
     pick_into(&mut values, object, names).map(|()| values)
 }
 
-fn pick_into<'a>(
-    values: &mut [Option<&'a str>],
-    object: &'a str,
-    names: &[&'static str],
-) -> Result<(), &'static str> {
+fn pick_into<'a>(values: &mut [Option<&'a str>], object: &'a str, names: &[&'static str]) -> Result<(), &'static str> {
     values.fill(None);
     for member in members(object) {
         if let Some(index) = member.position_in(names)

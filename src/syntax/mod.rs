@@ -121,6 +121,10 @@ fn peek(bytes: &[u8], at: &mut usize, has_line_break: &mut bool) -> Result<u8, F
 #[cold]
 fn unusual_key(bytes: &[u8], mut at: usize, has_line_break: &mut bool) -> Option<([u32; 2], usize)> {
     peek(bytes, &mut at, has_line_break).ok().filter(|&byte| byte == b'"')?;
+    // Python writes a blank after each comma.
+    if let Some(end) = strings::short_key_end(bytes, at) {
+        return Some(([(at + 1) as u32, end as u32], end + 2));
+    }
     let key = [at + 1, strings::content_end(bytes, at + 1)];
     at = after_quote(bytes, key[1]).ok()?;
     (peek(bytes, &mut at, has_line_break) == Ok(b':')).then_some((key.map(|offset| offset as u32), at + 1))

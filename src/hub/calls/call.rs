@@ -78,7 +78,7 @@ pub(super) struct ReplyTo {
 }
 
 impl ReplyTo {
-    #[inline]
+    #[inline(always)]
     pub fn new(stream: StreamId, request: &Incoming) -> Self {
         let id = request.envelope.id.unwrap_or_default().into();
         Self { stream, id, progress_token: request.progress_token.map(Into::into) }
@@ -375,7 +375,7 @@ impl Call {
         self.last_progress = now;
     }
 
-#[inline(always)]
+    #[inline(always)]
     fn deadline(&self, patience: Patience) -> Option<Time> {
         match patience {
             Patience::ForProgress(_) if self.is_listening() => None,
@@ -384,10 +384,10 @@ impl Call {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_deadline(&mut self, cx: &mut Context, patience: Patience) {
         match self.deadline(patience) {
-            // Only a call that has just been sent is sure to have all of its time left.
+            // Only a call whose wait begins now is sure to have all of its time left.
             Some(due) if self.last_progress == cx.now => {
                 cx.timers.set_distant(&mut self.timer, Alarm::Call(self.id), due)
             }

@@ -1,7 +1,7 @@
 //! Choosing a stream for a message, sending it, and sending it again to a client that resumes.
 
 use super::replay::{Content, Event};
-use super::stream::{Acceptance, Exchange, Settled};
+use super::stream::{Acceptance, Exchange};
 use super::{Clients, remove_from};
 use crate::base::budget::Pool;
 use crate::base::bug::Checked;
@@ -121,9 +121,9 @@ impl Clients {
         id: StreamId,
         call: Option<CallId>,
         request_id: CompactString,
-        reply: Option<(Message, u16)>,
+        mut reply: Option<(Message, u16)>,
     ) -> Checked {
-        let Settled { reply, is_last } = self.streams.require_mut(id)?.settle(cx, call, &request_id, reply);
+        let is_last = self.streams.require_mut(id)?.settle(cx, call, &request_id, &mut reply);
         match reply {
             Some((message, status)) => self.deliver(cx, id, message, Content::Reply(request_id), status, is_last)?,
             None if is_last => self.order(cx, id, Order::Finish)?,
@@ -146,6 +146,7 @@ impl Clients {
         Ok(())
     }
 
+    #[inline(always)]
     fn deliver(
         &mut self,
         cx: &mut Context,

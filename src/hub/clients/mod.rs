@@ -131,6 +131,7 @@ impl Clients {
     }
 
     /// A session of another caller, server or transport is as good as unknown.
+    #[inline(always)]
     pub fn find(&mut self, now: Time, key: &SessionKey, sender: &Sender, is_sse: bool) -> Option<SessionId> {
         let id = self.by_secret.get(key)?;
         let session = self.sessions.require_mut(id).ok()?;

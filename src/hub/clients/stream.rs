@@ -7,6 +7,7 @@ use crate::hub::context::Context;
 use crate::hub::ports::{CallId, Carrier, ConnId, SessionId, StreamId};
 use crate::mcp::names::EventId;
 use crate::rpc::fault::Fault;
+use compact_str::CompactString;
 
 pub struct Exchange {
     pub stream: StreamId,
@@ -47,12 +48,6 @@ pub(super) struct Stream {
     pub is_resumable: bool,
     #[cfg_attr(not(test), expect(dead_code, reason = "held for its refund"))]
     pub charge: Charge,
-}
-
-/// What to write, now that one of a stream's requests is settled.
-pub(super) struct Settled {
-    pub reply: Option<(Message, u16)>,
-    pub is_last: bool,
 }
 
 impl Stream {
@@ -126,26 +121,25 @@ impl Stream {
         }
     }
 
-    /// A cancelled request has no reply, and one that was refused on arrival has no call.
+    /// Leaves in `reply` what is to be written now, and returns whether that ends the stream. A cancelled request has
+    /// no reply, and one that was refused on arrival has no call.
     pub fn settle(
         &mut self,
         cx: &Context,
         call: Option<CallId>,
-        request_id: &str,
-        mut reply: Option<(Message, u16)>,
-    ) -> Settled {
-        let Kind::Exchange { replies_owed, calls, gathered } = &mut self.kind else {
-            return Settled { reply, is_last: false };
-        };
+        request_id: &CompactString,
+        reply: &mut Option<(Message, u16)>,
+    ) -> bool {
+        let Kind::Exchange { replies_owed, calls, gathered } = &mut self.kind else { return false };
         *replies_owed -= 1;
         call.into_iter().for_each(|call| remove_from(calls, call));
         let is_last = *replies_owed == 0;
         let error = |fault: Fault| fault.response(Some(request_id), &cx.budget, Pool::Reply);
         if reply.is_none() && matches!(self.carrier, Some(Carrier::Json(_))) {
-            reply = Some((error(Fault::failed("The request was cancelled")), 200));
+            *reply = Some((error(Fault::failed("The request was cancelled")), 200));
         }
-        let Some(array) = gathered else { return Settled { reply, is_last } };
-        if let Some((mut message, _)) = reply {
+        let Some(array) = gathered else { return is_last };
+        if let Some((mut message, _)) = reply.take() {
             let limit = cx.budget.max_message();
             if array.len() + message.len() > limit {
                 message = error(Fault::too_large(200, "The batch's reply", limit));
@@ -154,10 +148,10 @@ impl Stream {
             array.append(&message);
         }
         let whole = gathered.take_if(|array| is_last && array.len() > 0);
-        let reply = whole.map(|mut array| {
+        *reply = whole.map(|mut array| {
             array.push("]");
             (*array, 200)
         });
-        Settled { reply, is_last }
+        is_last
     }
 }

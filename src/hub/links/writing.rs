@@ -15,21 +15,25 @@ use crate::rpc::fault::Fault;
 use crate::rpc::json;
 
 impl Link {
+    #[inline(always)]
     pub(super) fn send(&self, cx: &mut Context, message: Message, purpose: Purpose, mirrored: &str) {
-        let post = self.config().is_remote().then(|| {
-            let is_modern_request = !mirrored.is_empty();
-            let version = match (purpose, self.greeting()) {
-                _ if is_modern_request => MODERN,
-                (Purpose::Handshake(_), _) | (_, None) => "",
-                (_, Some(greeting)) => greeting.version(),
-            };
-            let headers = match version {
-                "" => String::new(),
-                _ => format!("MCP-Protocol-Version: {version}\r\n{mirrored}"),
-            };
-            Box::new(Post { purpose, is_modern_request, headers })
-        });
+        let post = self.config().is_remote().then(|| self.post(purpose, mirrored));
         cx.command(self.id, Command::Send(message, post));
+    }
+
+    #[inline(never)]
+    fn post(&self, purpose: Purpose, mirrored: &str) -> Box<Post> {
+        let is_modern_request = !mirrored.is_empty();
+        let version = match (purpose, self.greeting()) {
+            _ if is_modern_request => MODERN,
+            (Purpose::Handshake(_), _) | (_, None) => "",
+            (_, Some(greeting)) => greeting.version(),
+        };
+        let headers = match version {
+            "" => String::new(),
+            _ => format!("MCP-Protocol-Version: {version}\r\n{mirrored}"),
+        };
+        Box::new(Post { purpose, is_modern_request, headers })
     }
 
     /// Sends a notification or a response, if the server is there to take it.

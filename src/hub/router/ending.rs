@@ -52,6 +52,7 @@ impl Hub {
         if self.config.check { self.check_next() } else { Ok(()) }
     }
 
+    #[inline(always)]
     fn release(&mut self, id: LinkId, release: Release) -> Checked {
         let link = self.links.get_mut(id)?;
         link.note_use(&mut self.cx);
@@ -134,16 +135,15 @@ impl Hub {
                 matches!(outcome, Outcome::Ok | Outcome::Error | Outcome::Cancelled),
             )?;
         }
-        let still_owed = self.give_up_on_reply(id)?;
-        let (call, link) = (self.calls.get(id)?, self.links.get_mut(link_id)?);
-        if let Some(upstream) = still_owed {
-            link.cancel(&mut self.cx, upstream, None);
+        if let Some(upstream) = self.give_up_on_reply(id)? {
+            self.links.get_mut(link_id)?.cancel(&mut self.cx, upstream, None);
         }
+        let call = self.calls.get(id)?;
         if call.is_held() {
-            link.forget_held_call(id);
+            self.links.get_mut(link_id)?.forget_held_call(id);
         } else if call.is_listening() {
             let is_lasting = !self.leases.has_role(link_id, Role::Request);
-            link.unsubscribe_from_all(&mut self.cx, Subscriber::Listener(id), is_lasting);
+            self.links.get_mut(link_id)?.unsubscribe_from_all(&mut self.cx, Subscriber::Listener(id), is_lasting);
         }
         Ok(())
     }

@@ -22,7 +22,8 @@ impl Hub {
         retry: Option<Message>,
     ) -> Result<(), Fault> {
         let link_id = self.link_of(id)?;
-        let header_lines = self.header_lines(id, link_id, request)?;
+        let has_headers = self.calls.get(id)?.needs_schemas(false) || self.links.get(link_id)?.config().is_remote();
+        let header_lines = has_headers.then(|| self.header_lines(id, link_id, request)).transpose()?;
         self.prepare_link(id, link_id)?;
 
         let (call, link) = (self.calls.get(id)?, self.links.get_mut(link_id)?);
@@ -38,18 +39,15 @@ impl Hub {
             self.audiences.note_call(link_id, call.caller());
         }
         let message = self.calls.write_request(&mut self.cx, id, to, text, request, link.next_id())?;
-        link.send_call(&mut self.cx, id, message, &header_lines)?;
+        link.send_call(&mut self.cx, id, message, header_lines.as_deref().unwrap_or_default())?;
         let call = self.calls.get_mut(id)?;
         call.set_deadline(&mut self.cx, patience_with(link, &self.config));
         Ok(self.clients.accept(&mut self.cx, required(call.stream())?)?)
     }
 
-    #[inline]
+    #[inline(never)]
     fn header_lines(&self, id: CallId, link_id: LinkId, request: &Incoming) -> Result<String, Fault> {
         let (call, link) = (self.calls.get(id)?, self.links.get(link_id)?);
-        if !call.needs_schemas(false) && !link.config().is_remote() {
-            return Ok(String::new());
-        }
         call.header_lines(destination(link, &self.leases, link_id)?, request, self.links.header_rules(link))
     }
 

@@ -34,6 +34,7 @@ impl Hub {
         Ok(id)
     }
 
+    #[inline(always)]
     pub fn find_session(&mut self, key: &SessionKey, sender: &Sender, is_sse: bool) -> Option<SessionId> {
         self.clients.find(self.now, key, sender, is_sse)
     }

@@ -70,6 +70,7 @@ impl Hub {
         }
     }
 
+    #[inline(always)]
     fn take_server_message(&mut self, id: LinkId, text: &Text, message: &Envelope, about: Option<u64>) -> Checked {
         let link = self.links.get_mut(id)?;
         log::debug!("Server {} sent {}", link.config().name, message.text);

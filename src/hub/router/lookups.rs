@@ -79,7 +79,7 @@ impl Hub {
     }
 
     /// A front may hold the ids of a server that was reloaded, or of a session that has ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_sender(&self, sender: &Sender) -> Result<(), Fault> {
         let server = self.servers.find(sender.server).ok_or_else(|| Fault::busy(SERVER_GONE))?;
         if !sender.caller.may_use(&server.config().name) && !self.servers.is_merged(sender.server) {

@@ -161,7 +161,8 @@ impl Hub {
         let Some(offers) = self.resource_offers(id, text, request, servers)? else { return Ok(Next::Nothing) };
         let Some(server) = self.server_of(id, servers, &offers, &uri)? else {
             let code = if request.era() == Era::Legacy { LEGACY_RESOURCE_NOT_FOUND } else { INVALID_PARAMS };
-            return Err(unknown(ListKind::Resources, &uri).with_code(code)
+            return Err(unknown(ListKind::Resources, &uri)
+                .with_code(code)
                 .with_data(format!(r#"{{"uri":{}}}"#, Quoted(&uri))));
         };
         self.redirect(id, request, server, None)
