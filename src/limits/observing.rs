@@ -18,7 +18,7 @@ pub const SPAN_DELAY: Duration = Duration::from_secs(1);
 pub const EXPORT_ATTEMPTS: u32 = 3;
 /// What W3C Trace Context asks a program to pass on, at least.
 pub const TRACESTATE_BYTES: usize = 512;
-/// How long `--healthCheck server` waits for a handshake, and how long its result then serves.
+/// How long `--healthCheck server` waits for a handshake and a ping, and how long its result then serves.
 pub const CHECKUP: Duration = Duration::from_secs(10);
 /// A server that has said nothing for this long after its start is shown as hanging.
 pub const HANGING: Duration = Duration::from_secs(5);

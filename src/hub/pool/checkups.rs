@@ -2,9 +2,10 @@
 
 use super::records::{Checkup, Pool};
 use super::servers::Health;
+use crate::base::bug::Checked;
 use crate::hub::context::Context;
 use crate::hub::facts::Role;
-use crate::hub::ports::ServerId;
+use crate::hub::ports::{LinkId, ServerId};
 use crate::limits::CHECKUP;
 use crate::rpc::fault::Fault;
 
@@ -21,6 +22,29 @@ impl Pool {
         }
     }
 
+    /// A trial has made its handshake, which is all that readiness asks of it.
+    pub(super) fn ping_or_stop(&mut self, cx: &mut Context, id: LinkId) -> Checked {
+        let link = self.links.get_mut(id)?;
+        let stock = self.stocks.get_or_default(link.server());
+        if !matches!(stock.checkup, Checkup::Running { .. }) {
+            return self.stop(cx, id);
+        }
+        stock.owes_pong = true;
+        link.set_timer(cx, cx.now + CHECKUP);
+        link.ping(cx);
+        Ok(())
+    }
+
+    pub(super) fn finish_checkup(&mut self, cx: &mut Context, id: LinkId, is_well: bool) -> Checked {
+        if !is_well {
+            return self.fail(cx, id, "its ping has failed");
+        }
+        let stock = self.stocks.get_or_default(self.links.get(id)?.server());
+        stock.owes_pong = false;
+        stock.checkup = Checkup::Done { until: cx.now + CHECKUP };
+        self.stop(cx, id)
+    }
+
     /// Returns whether it has passed yet.
     fn check_server(&mut self, cx: &mut Context, id: ServerId) -> Result<bool, Fault> {
         cx.check_not_draining()?;
@@ -33,11 +57,15 @@ impl Pool {
             Checkup::Done { until } if cx.now < until => {}
             Checkup::Due | Checkup::Done { .. } => {
                 if !is_on_trial {
+                    stock.owes_pong = false;
                     self.start_trial(cx, id)?;
                 }
                 self.stocks.get_or_default(id).checkup = Checkup::Running { since: cx.now };
                 return Ok(false);
             }
+        }
+        if self.stocks.get_or_default(id).owes_pong {
+            return Err(Fault::busy("A server does not answer"));
         }
         let works = self.servers.get(id)?.health() == Health::Working;
         works.then_some(true).ok_or_else(|| Fault::busy("A server cannot start"))

@@ -97,7 +97,7 @@ impl Pool {
             let progress = self.links.handle_handshake_timeout(cx, id)?;
             self.follow(cx, id, progress)
         } else if link.role() == Role::Trial {
-            self.fail(cx, id, "it did not list its tools in time")
+            self.fail(cx, id, if cx.config.check { "it did not list its tools in time" } else { "it answers no ping" })
         } else {
             cx.emit(Event::WatchesLapsed(id));
             Ok(())
@@ -109,6 +109,7 @@ impl Pool {
             Progress::Nothing => Ok(()),
             Progress::Ready => self.handle_ready(cx, id),
             Progress::HandshakeFailed { fault, is_broken } => self.handle_failed_handshake(cx, id, fault, is_broken),
+            Progress::Pinged { is_well } => self.finish_checkup(cx, id, is_well),
             Progress::ToolsListed(count) if self.links.has_role(id, Role::Trial) => self.pass_check(cx, id, count),
             Progress::ToolsListed(count) if count.is_cut_short => self.release_waiting(cx, id, Schemas::PastLimit),
             Progress::ToolsListed(_) => self.release_waiting(cx, id, Schemas::Asked),
@@ -132,7 +133,7 @@ impl Pool {
                 link.list_tools(cx, true);
                 Ok(())
             }
-            Role::Trial => self.stop(cx, id),
+            Role::Trial => self.ping_or_stop(cx, id),
             _ => {
                 link.note_use(cx);
                 cx.emit(Event::LinkReady(id));

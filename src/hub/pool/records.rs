@@ -29,6 +29,8 @@ pub(super) struct Stock {
     pub demand: Demand,
     pub trial: Option<LinkId>,
     pub checkup: Checkup,
+    /// The last checkup's ping has had no good answer.
+    pub owes_pong: bool,
 }
 
 /// Where a server stands with `--healthCheck server`.

@@ -14,7 +14,7 @@ use crate::limits;
 use crate::mcp::handshake::{self, Greeting, Hello, OWN_META};
 use crate::mcp::version::Era;
 use crate::rpc::envelope::Envelope;
-use crate::rpc::fault::Fault;
+use crate::rpc::fault::{Fault, METHOD_NOT_FOUND};
 
 /// What a link was doing when its back ended.
 pub enum BackEnd {
@@ -79,6 +79,11 @@ impl Links {
             Some(OwnRequest::ListTools(listing)) => {
                 return Ok(link.take_tools_page(cx, knowledge, listing, reply.result));
             }
+            Some(OwnRequest::Ping) => {
+                // A server that has no `ping` has answered all the same.
+                let is_well = reply.error.is_none() || reply.error_code() == Some(METHOD_NOT_FOUND);
+                return Ok(Progress::Pinged { is_well });
+            }
             Some(OwnRequest::ListenToLists | OwnRequest::ListenToResource(_)) if reply.error.is_none() => {
                 link.try_again_later(cx)
             }
@@ -107,6 +112,7 @@ impl Links {
         match required(link.take_own_request(upstream))? {
             OwnRequest::Survey(survey) => return link.take_survey_reply(cx, survey, Err(&failure.description)),
             OwnRequest::ListTools(listing) => return Ok(link.take_tools_page(cx, knowledge, listing, None)),
+            OwnRequest::Ping => return Ok(Progress::Pinged { is_well: false }),
             OwnRequest::ListenToLists | OwnRequest::ListenToResource(_) => link.try_again_later(cx),
         }
         Ok(Progress::Nothing)

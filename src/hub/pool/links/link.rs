@@ -38,6 +38,9 @@ pub enum Progress {
         fault: Fault,
         is_broken: bool,
     },
+    Pinged {
+        is_well: bool,
+    },
     ToolsListed(ToolCount),
     Surveyed(OfferId, Box<Findings>),
 }
@@ -56,6 +59,8 @@ pub(super) enum OwnRequest {
     ListenToResource(Box<str>),
     ListTools(Box<ToolListing>),
     Survey(Box<Survey>),
+    /// For a health check.
+    Ping,
 }
 
 pub(super) enum Phase {

@@ -5,6 +5,7 @@ use crate::base::budget::{Budget, Pool};
 use crate::base::message::Message;
 use crate::base::text::Text;
 use crate::hub::context::Context;
+use crate::hub::facts::Role;
 use crate::hub::ports::{Command, Flow, Post, Purpose};
 use crate::json;
 use crate::limits;
@@ -130,7 +131,8 @@ impl Link {
 
     /// Asks for any sign of life. The modern era has no `ping`.
     pub fn ping(&mut self, cx: &mut Context) {
-        self.request(cx, None, if self.era() == Era::Modern { "server/discover" } else { "ping" }, "");
+        let kind = (self.role() == Role::Trial).then_some(OwnRequest::Ping);
+        self.request(cx, kind, if self.era() == Era::Modern { "server/discover" } else { "ping" }, "");
     }
 
     /// Has a legacy server send what one client wants. A modern one is told with each request.
