@@ -218,7 +218,7 @@ fn announce(config: &Config, address: &Address) {
         (Output::Sse, "POST messages", "http", &http.message_path),
         (Output::WebSocket, "WebSocket", "ws", &http.message_path),
     ] {
-        if config.output.serves(transport) {
+        if http.usual_output.serves(transport) {
             log::info!("{name} endpoint: {}", url(scheme, path));
         }
     }
@@ -232,8 +232,8 @@ fn announce(config: &Config, address: &Address) {
         );
     }
     for mount in &http.mounts {
-        let path = if config.output.serves(Output::Streamable) { &mount.streamable_path } else { &mount.sse_path };
-        log::info!("Server {} has the URL {}", mount.server, url("http", path));
+        let (kind, path) = http.output_of(&mount.server).first_choice(mount.paths());
+        log::info!("Server {} has the URL {}", mount.server, url(if kind == "ws" { kind } else { "http" }, path));
     }
     let Address::Tcp(address) = address else { return };
     if config.is_demo

@@ -116,6 +116,7 @@ pub struct Config {
     /// Servers from a file are routed by name, and start on first use.
     pub is_from_file: bool,
     pub is_demo: bool,
+    /// What is served at any URL. `http` knows it for each.
     pub output: Output,
     pub http: HttpConfig,
     pub access: Access,

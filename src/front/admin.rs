@@ -26,7 +26,8 @@ pub fn serve(context: &mut FrontContext, responder: &Responder, page: &AdminPage
         },
         AdminPage::Report(report) => RouteResult::Report(*report),
         AdminPage::Options(_)
-            if matches!(context.hub.config.access.cors, Cors::Off) && responder.allowed_origin.is_none() =>
+            if matches!(responder.cors(&context.hub.config.access), Cors::Off)
+                && responder.allowed_origin.is_none() =>
         {
             responder.begin(context, 200);
             context.outbox.push("Allow: GET,HEAD,POST,DELETE,OPTIONS\r\nContent-Length: 0\r\n\r\n");

@@ -2,13 +2,14 @@
 
 use super::context::FrontContext;
 use super::head::RequestHead;
-use super::oauth;
 use super::responder::{NotAdmitted, Responder};
+use super::{oauth, router};
 use crate::codec::fields::Field;
 use crate::codec::http_head;
 use crate::config::access::{Access, Cors, Hosts};
 use crate::config::identity::{Identity, digest};
 use crate::config::remote::is_localhost;
+use crate::hub::Hub;
 use crate::hub::ports::Caller;
 use crate::rpc::fault::Fault;
 use std::ffi::CString;
@@ -27,31 +28,62 @@ fn is_loopback(authority: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|it| it.to_canonical().is_loopback())
 }
 
-/// Also tells the responder which origin to allow.
-pub fn check_origin(access: &Access, head: &RequestHead, responder: &mut Responder) -> Result<(), Fault> {
-    head.fields.first(Field::Origin).map_or(Ok(()), |origin| judge_origin(access, http_head::once(origin), responder))
+/// The `Origin` of a request.
+struct WebOrigin<'a>(&'a str);
+
+impl<'a> WebOrigin<'a> {
+    fn of(head: &RequestHead<'a>) -> Option<Self> {
+        let origin = http_head::once(head.fields.first(Field::Origin)?);
+        Some(Self(str::from_utf8(origin).ok().filter(|origin| origin.len() <= 300).unwrap_or("null")))
+    }
+
+    fn web_authority(&self) -> Option<&str> {
+        let (scheme, authority) = self.0.split_once("://")?;
+        ["http", "https"].iter().any(|web| scheme.eq_ignore_ascii_case(web)).then_some(authority)
+    }
+
+    /// Desktop applications send origins of their own, which no page can forge.
+    fn is_page(&self) -> bool {
+        self.web_authority().is_some() || !self.0.contains("://") || self.0.to_ascii_lowercase().starts_with("file:")
+    }
+
+    fn is_allowed_by(&self, cors: &Cors) -> bool {
+        match cors {
+            Cors::Any => true,
+            Cors::Off => self.web_authority().is_some_and(is_loopback),
+            Cors::Listed { exact, patterns } => {
+                exact.iter().any(|it| it.eq_ignore_ascii_case(self.0)) || patterns.iter().any(|it| it.is_match(self.0))
+            }
+        }
+    }
 }
 
-fn judge_origin(access: &Access, origin: &[u8], responder: &mut Responder) -> Result<(), Fault> {
-    let origin = str::from_utf8(origin).ok().filter(|origin| origin.len() <= 300).unwrap_or("null");
-    let web = origin
-        .split_once("://")
-        .filter(|(scheme, _)| ["http", "https"].iter().any(|web| scheme.eq_ignore_ascii_case(web)));
-    let is_allowed = match &access.cors {
-        Cors::Any => true,
-        Cors::Off => web.is_some_and(|(_, authority)| is_loopback(authority)),
-        Cors::Listed { exact, patterns } => {
-            exact.iter().any(|it| it.eq_ignore_ascii_case(origin)) || patterns.iter().any(|it| it.is_match(origin))
-        }
-    };
-    responder.allowed_origin = is_allowed.then(|| origin.into());
-    // Desktop applications send origins of their own, which no page can forge.
-    let is_page = web.is_some() || !origin.contains("://") || origin.to_ascii_lowercase().starts_with("file:");
-    if is_allowed || (!is_page && matches!(access.cors, Cors::Off)) {
-        Ok(())
-    } else {
-        Err(Fault::http(403, "This Origin is not allowed (--cors)"))
+/// Gives the responder the rules of the entry that the path names. A page that an entry refuses must not reach it
+/// through a merged endpoint either.
+pub fn take_entry_rules(hub: &Hub, head: &RequestHead, responder: &mut Responder) -> Result<(), Fault> {
+    let Some((endpoint, name)) = router::addressee(hub, head) else { return Ok(()) };
+    let rules = &hub.config.http.endpoint_rules;
+    responder.rules = rules.get(name).cloned();
+    let Some(page) = WebOrigin::of(head).filter(WebOrigin::is_page) else { return Ok(()) };
+    let included = rules.iter().filter(|(name, _)| hub.servers().includes(endpoint, name));
+    if included.filter_map(|(_, rules)| rules.cors.as_ref()).all(|cors| page.is_allowed_by(cors)) {
+        return Ok(());
     }
+    responder.allows_any_origin = Some(false);
+    Err(Fault::http(403, "This Origin is not allowed by the \"cors\" of one of this endpoint's servers"))
+}
+
+/// Also tells the responder which origin to allow.
+pub fn check_origin(access: &Access, head: &RequestHead, responder: &mut Responder) -> Result<(), Fault> {
+    WebOrigin::of(head).map_or(Ok(()), |origin| judge_origin(access, &origin, responder))
+}
+
+fn judge_origin(access: &Access, origin: &WebOrigin, responder: &mut Responder) -> Result<(), Fault> {
+    let cors = responder.cors(access);
+    let is_allowed = origin.is_allowed_by(cors);
+    let is_served = is_allowed || (!origin.is_page() && matches!(cors, Cors::Off));
+    responder.allowed_origin = is_allowed.then(|| origin.0.into());
+    if is_served { Ok(()) } else { Err(Fault::http(403, "This Origin is not allowed (--cors)")) }
 }
 
 pub fn check_host(access: &Access, host: Option<&[u8]>) -> Result<(), Fault> {
@@ -94,9 +126,14 @@ fn authenticate<'a>(
     if let Some(token) = bearer.filter(|_| has_oauth) {
         return Ok((oauth::identify(context, head, token, responder)?, token));
     }
+    let advice = match (has_oauth, access.has_callers_file()) {
+        (true, _) => "Log in with OAuth, or send a valid token as Authorization: Bearer",
+        (false, true) => "Send a caller's valid token, as Authorization: Bearer or X-API-Key (--callers)",
+        (false, false) => "Send a valid token, as Authorization: Bearer or X-API-Key (--authToken)",
+    };
     let parameters = if has_oauth { oauth::challenge(context, head) } else { String::new() };
     responder.set_challenge(bearer.or(key).map(|_| "invalid_token"), &parameters);
-    Err(Fault::http(401, "Send a valid token, as Authorization: Bearer or X-API-Key (--authToken)").into())
+    Err(Fault::http(401, advice).into())
 }
 
 pub fn identify(

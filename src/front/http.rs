@@ -234,7 +234,7 @@ impl Http {
         let caller = std::mem::take(&mut request.caller);
         let served = match &request.route {
             RequestRoute::Streamable(server) => streamable::serve(context, responder, *server, caller, headers, body),
-            RequestRoute::SseStream(server, messages) => sse::open(context, *server, caller, messages),
+            RequestRoute::SseStream(server, messages) => sse::open(context, responder, *server, caller, messages),
             RequestRoute::SseMessage(server, query) => sse::post(context, responder, *server, caller, query, body),
             RequestRoute::Admin(page) => Ok(admin::serve(context, responder, page)),
             RequestRoute::OAuth(visit) => Ok(oauth::serve(context, responder, visit, &body)),

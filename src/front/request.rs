@@ -187,7 +187,11 @@ impl AdmittedRequest {
     ) -> Result<(RequestRoute, Caller), NotAdmitted> {
         let access = &context.hub.config.access;
         let responder = &mut *findings.responder;
-        let origin = guard::check_origin(access, head, responder);
+        let mut origin = Ok(());
+        if !context.hub.config.http.endpoint_rules.is_empty() {
+            origin = guard::take_entry_rules(context.hub, head, responder);
+        }
+        let origin = origin.and_then(|()| guard::check_origin(access, head, responder));
         if access.oauth.is_some()
             && let Some(visit) = oauth::visit(&context.hub.config, head, responder)
         {

@@ -4,8 +4,9 @@ use super::context::FrontContext;
 use crate::base::Time;
 use crate::base::budget::Pool;
 use crate::base::message::Message;
-use crate::config::access::Cors;
+use crate::config::access::{Access, Cors};
 use crate::config::identity::Identity;
+use crate::config::settings::http::EndpointRules;
 use crate::mcp::names::SessionName;
 use crate::observe::trace_context::Parent;
 use crate::rpc::fault::Fault;
@@ -46,6 +47,8 @@ pub struct Responder {
     pub is_http_1_1: bool,
     pub keeps_alive: bool,
     is_head: bool,
+    /// Those of the entry whose URL this is.
+    pub rules: Option<Rc<EndpointRules>>,
     pub allowed_origin: Option<Box<str>>,
     /// Set for a page to which `--cors` does not apply.
     pub allows_any_origin: Option<bool>,
@@ -102,6 +105,10 @@ impl Responder {
         self.challenge = Some(format!("{BEARER}{error}{parameters}").into());
     }
 
+    pub fn cors<'a>(&'a self, access: &'a Access) -> &'a Cors {
+        self.rules.as_ref().and_then(|rules| rules.cors.as_ref()).unwrap_or(&access.cors)
+    }
+
     pub fn stays_open(&self, context: &FrontContext) -> bool {
         self.keeps_alive && !context.hub.is_draining()
     }
@@ -119,8 +126,10 @@ impl Responder {
         }
         outbox.push(context.date);
         outbox.push(b"\r\n");
-        if !config.http.response_headers.is_empty() {
-            outbox.push(&config.http.response_headers);
+        let own_headers = self.rules.as_ref().and_then(|rules| rules.response_headers.as_ref());
+        let headers = own_headers.unwrap_or(&config.http.response_headers);
+        if !headers.is_empty() {
+            outbox.push(headers);
         }
         match (stays_open, self.is_http_1_1) {
             _ if status == 101 => {}
@@ -134,7 +143,7 @@ impl Responder {
         if let Some(challenge) = self.challenge.as_deref().or((status == 401).then_some(BEARER)) {
             outbox.push_format(format_args!("WWW-Authenticate: {challenge}\r\n"));
         }
-        let allowed = match &config.access.cors {
+        let allowed = match self.cors(&config.access) {
             _ if self.allows_any_origin.is_some() => (self.allows_any_origin == Some(true)).then_some("*"),
             Cors::Off if self.allowed_origin.is_none() => None,
             Cors::Any => Some("*"),

@@ -8,7 +8,7 @@ use super::{oauth, websocket};
 use crate::codec::fields::{Field, is_same};
 use crate::codec::http_head;
 use crate::config::model::{Config, Output};
-use crate::config::settings::http::Mount;
+use crate::config::settings::http::{HttpConfig, Mount};
 use crate::hub::Hub;
 use crate::hub::ports::{Caller, ServerId};
 use crate::rpc::fault::Fault;
@@ -38,6 +38,10 @@ fn reads(head: &RequestHead, path: Option<&String>) -> bool {
     matches!((head.method, path), ("GET" | "HEAD", Some(path)) if head.path.eq_ignore_ascii_case(path))
 }
 
+fn reads_any(head: &RequestHead, paths: &[String]) -> bool {
+    paths.iter().any(|path| reads(head, Some(path)))
+}
+
 /// Probes and preflights, which carry no token and may name any host.
 pub fn public_route(hub: &Hub, head: &RequestHead) -> Option<RequestRoute> {
     let page = if head.method == "OPTIONS" {
@@ -52,10 +56,9 @@ pub fn public_route(hub: &Hub, head: &RequestHead) -> Option<RequestRoute> {
 
 fn health_page(hub: &Hub, head: &RequestHead) -> Option<AdminPage> {
     let http = &hub.config.http;
-    let is_among = |paths: &[String]| paths.iter().any(|path| reads(head, Some(path)));
-    let (checks_servers, name) = match http.mounts.iter().find(|mount| is_among(&mount.health_paths)) {
+    let (checks_servers, name) = match http.mounts.iter().find(|mount| reads_any(head, &mount.health_paths)) {
         Some(mount) => (mount.checks_server, Some(&*mount.server)),
-        None => is_among(&http.health_paths).then_some((http.checks_servers, None))?,
+        None => reads_any(head, &http.health_paths).then_some((http.checks_servers, None))?,
     };
     let checked = checks_servers.then(|| hub.servers().named(name)).flatten();
     Some(checked.map_or(AdminPage::Health, |server| AdminPage::Report(Report::Health(server))))
@@ -63,6 +66,29 @@ fn health_page(hub: &Hub, head: &RequestHead) -> Option<AdminPage> {
 
 /// One kind of endpoint: its usual path, and the one that an entry has chosen.
 type Kind<'a> = (&'a str, fn(&Mount) -> &str);
+
+/// Those of Streamable HTTP, of the SSE stream, and of messages.
+fn kinds(http: &HttpConfig) -> [Kind<'_>; 3] {
+    [
+        (&http.streamable_path, |mount| &mount.streamable_path),
+        (&http.sse_path, |mount| &mount.sse_path),
+        (&http.message_path, |mount| &mount.message_path),
+    ]
+}
+
+fn name_of(hub: &Hub, server: ServerId) -> &str {
+    hub.servers().find(server).map_or("", |server| &server.config().name)
+}
+
+/// The server that has the request's path among its URLs, and its name.
+pub fn addressee<'a>(hub: &'a Hub, head: &RequestHead) -> Option<(ServerId, &'a str)> {
+    let http = &hub.config.http;
+    let server = match http.mounts.iter().find(|mount| reads_any(head, &mount.health_paths)) {
+        Some(mount) => hub.servers().named(Some(&mount.server))?,
+        None => kinds(http).into_iter().find_map(|kind| mounted(hub, head.path, kind))?,
+    };
+    Some((server, name_of(hub, server)))
+}
 
 /// The part of the path before `endpoint`.
 fn mount_in<'a>(path: &'a str, endpoint: &str) -> Option<&'a str> {
@@ -104,11 +130,11 @@ fn switched_off(config: &Config, path: &str, caller: &Caller) -> Option<Fault> {
 pub fn route(hub: &Hub, head: &RequestHead, caller: &Caller, headers: &mut McpHeaders) -> Result<RequestRoute, Fault> {
     let http = &hub.config.http;
     let output = hub.config.output;
-    let streamable: Kind = (&http.streamable_path, |mount| &mount.streamable_path);
-    let stream: Kind = (&http.sse_path, |mount| &mount.sse_path);
-    let messages: Kind = (&http.message_path, |mount| &mount.message_path);
-    let find =
-        |transport: Output, kind: Kind| output.serves(transport).then(|| mounted(hub, head.path, kind)).flatten();
+    let [streamable, stream, messages] = kinds(http);
+    let find = |transport: Output, kind: Kind| {
+        let server = output.serves(transport).then(|| mounted(hub, head.path, kind))??;
+        (http.endpoint_rules.is_empty() || http.output_of(name_of(hub, server)).serves(transport)).then_some(server)
+    };
     if output.serves(Output::WebSocket) && head.fields.lists(Field::Upgrade, "websocket") {
         let found = find(Output::WebSocket, messages).filter(|_| !head.has_trailing_slash);
         let server = found.ok_or_else(|| Fault::http(400, "WebSocket is served at --messagePath only"))?;
@@ -131,7 +157,7 @@ pub fn route(hub: &Hub, head: &RequestHead, caller: &Caller, headers: &mut McpHe
         check_content(head).map_err(|fault| fault.with_status(400))?;
         return Ok(RequestRoute::SseMessage(server, session.into()));
     }
-    let refusal = || switched_off(&hub.config, head.path, caller).unwrap_or_else(|| not_found(&hub.config));
+    let refusal = || switched_off(&hub.config, head.path, caller).unwrap_or_else(|| not_found(hub, head, caller));
     let reports = [(Report::Metrics, &http.metrics_path), (Report::Status, &http.status_path)];
     let (report, _) = reports.into_iter().find(|(_, path)| reads(head, path.as_ref())).ok_or_else(refusal)?;
     Ok(RequestRoute::Admin(AdminPage::Report(report)))
@@ -143,15 +169,18 @@ pub fn wants_status_page(config: &Config, head: &RequestHead) -> bool {
         && head.fields.list(Field::Accept).any(|range| http_head::is_media_type(range, "text/html"))
 }
 
-fn not_found(config: &Config) -> Fault {
+fn not_found(hub: &Hub, head: &RequestHead, caller: &Caller) -> Fault {
+    let config = &hub.config;
     let http = &config.http;
+    let named = addressee(hub, head).filter(|(server, _)| hub.servers().is_open_to(caller, *server));
+    let output = named.map_or(http.usual_output, |(_, name)| http.output_of(name));
     let mount = if config.is_from_file { "[/NAME]" } else { "" };
     let endpoints = [
         (Output::Streamable, "POST", &http.streamable_path),
         (Output::Sse, "GET", &http.sse_path),
         (Output::WebSocket, "WebSocket", &http.message_path),
     ];
-    let served = endpoints.into_iter().filter(|(transport, ..)| config.output.serves(*transport));
+    let served = endpoints.into_iter().filter(|(transport, ..)| output.serves(*transport));
     let served: Vec<String> = served.map(|(_, how, path)| format!("{how} {mount}{path}")).collect();
     Fault::http(404, format!("Not found. This --outputTransport serves {}", served.join(", ")))
 }

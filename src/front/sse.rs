@@ -15,12 +15,14 @@ use crate::rpc::fault::Fault;
 
 pub fn open(
     context: &mut FrontContext,
+    responder: &Responder,
     server: ServerId,
     caller: Caller,
     messages: &str,
 ) -> Result<RouteResult, Fault> {
     let channel = Channel::open(context.hub, server, caller, Transport::Sse(context.conn))?;
-    let prefix = &context.hub.config.http.endpoint_prefix;
+    let own_prefix = responder.rules.as_ref().and_then(|rules| rules.endpoint_prefix.as_ref());
+    let prefix = own_prefix.unwrap_or(&context.hub.config.http.endpoint_prefix);
     let path = format!("{prefix}{}", if messages.is_empty() { "/" } else { messages });
     Ok(RouteResult::Pending(OpenResponse::new(
         Some(Exchange { stream: channel.stream, priming: None }),

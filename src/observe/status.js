@@ -141,7 +141,7 @@ function serverCard(server, endpoint) {
     make('p', '', `calls ${calls} · errors ${errors} · tool errors ${toolErrors}${latency}${tail}`),
     make('p', 'soft', server.runs ? `runs ${server.runs}` : ''),
     failure,
-    snippet(name, endpoint.isMerged ? `/${encodeURIComponent(name)}` : '', endpoint),
+    snippet(name, endpoint.isMerged ? `/${encodeURIComponent(name)}` : '', { ...endpoint, ...server.endpoint }),
   );
 }
 
@@ -209,7 +209,7 @@ function draw(status) {
   say(`Version ${status.version}, up for ${time(uptimeMs)}${status.isDraining ? ', shutting down' : ''}.`, false);
   update(byId('plots'), plots({ ...status.totals, uptimeMs }));
   const cards = status.servers.map((/** @type {Row} */ server) => serverCard(server, endpoint));
-  cards.push(...status.groups.map((/** @type {Row} */ group) => groupCard(group, endpoint)));
+  cards.push(...status.groups.map((/** @type {Row} */ group) => groupCard(group, { ...endpoint, ...group.endpoint })));
   if (endpoint.isMerged) cards.push(card('', make('h3', '', 'All servers as one'), snippet('tidegate', '', endpoint)));
   update(byId('servers'), cards);
   update(byId('limits'), status.limits.map(limitCard));

@@ -10,11 +10,11 @@ use crate::config::identity::{JwtRule, Rights, TokenDigest, digest};
 use crate::config::protections;
 use crate::config::remote::parse_url;
 use crate::config::settings::Settings;
+use crate::config::settings::http::HttpConfig;
 use crate::config::text_file::read_lines;
 use crate::config::units;
 use regex_lite::Regex;
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -64,11 +64,14 @@ impl Access {
     }
 
     /// Without a token, the address is all that keeps strangers out.
-    pub(super) fn guard_loopback(&mut self, address: Option<IpAddr>, settings: &Settings) -> Result<(), String> {
+    pub(super) fn guard_loopback(&mut self, http: &HttpConfig, settings: &Settings) -> Result<(), String> {
+        // No web page can reach a Unix socket.
+        let address = http.host.filter(|_| http.port.is_some() || http.passed_sockets > 0);
         let is_loopback = address.is_some_and(|address| address.to_canonical().is_loopback());
         if is_loopback && !self.demands_token() && matches!(self.hosts, Hosts::Any) {
             let public = settings.text("baseUrl").and_then(|url| parse_url(url).ok());
-            self.hosts = Hosts::Loopback { more: public.map(|url| url.origin.authority()).into_iter().collect() };
+            let of_entries = http.endpoint_rules.values().filter_map(|rules| rules.public_host.clone());
+            self.hosts = Hosts::Loopback { more: of_entries.chain(public.map(|url| url.origin.authority())).collect() };
         }
         let added = settings.names("allowHost")?.unwrap_or_default();
         if let Hosts::Loopback { more: names } | Hosts::Listed(names) = &mut self.hosts {
@@ -141,7 +144,7 @@ fn secrets_of(rights: &Rights) -> impl Iterator<Item = String> {
     words.filter(|word| !word.is_empty()).map(str::to_owned)
 }
 
-fn cors(origins: Option<&[String]>, warnings: &mut Vec<String>) -> Result<Cors, String> {
+pub(super) fn cors(origins: Option<&[String]>, warnings: &mut Vec<String>) -> Result<Cors, String> {
     let Some(origins) = origins else { return Ok(Cors::Off) };
     match origins.last().map(|last| units::switch(last)) {
         Some(Some(false)) => return Ok(Cors::Off),

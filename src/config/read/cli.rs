@@ -137,6 +137,12 @@ impl Settings {
             Takes::Many(_) => {
                 let mut pasted = values.iter().filter(|word| word.starts_with(['–', '—']));
                 pasted.try_for_each(|word| protections::check_ignored_word(word))?;
+                if values.is_empty() && flag.name == "allowTools" && !self.values.contains_key(flag.name) {
+                    if name != "tools" {
+                        return Err("--allowTools needs at least one value".into());
+                    }
+                    self.warnings.push("--tools names no tool, so none is offered".into());
+                }
                 self.values.entry(flag.name).or_default().extend(values);
                 return Ok(());
             }

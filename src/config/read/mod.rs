@@ -33,7 +33,7 @@ use super::sandbox::Sandbox;
 use super::settings::Settings;
 use super::settings::catalog::CatalogConfig;
 use super::settings::catalog::NO_CATALOG_FILE;
-use super::settings::http::HttpConfig;
+use super::settings::http::{Endpoints, HttpConfig};
 use super::settings::policy::Policy;
 use super::settings::switches::Switches;
 use super::telemetry::TraceConfig;
@@ -66,8 +66,10 @@ impl Config {
         let listens = one_off.is_none() && settings.text("outputTransport") != Some("stdio");
         let listening_file = file.as_ref().filter(|_| listens);
         let settings = listening_file.map_or_else(|| Ok(settings.clone()), |file| file.beneath(&settings))?;
-        let keys = listening_file.map(|file| file.keys(&settings)).transpose()?.unwrap_or_default();
+        let mut keys = listening_file.map(|file| file.keys(&settings)).transpose()?.unwrap_or_default();
         let (mut access, of_callers) = Access::new(&settings, &keys.keys, &mut warnings)?;
+        let endpoints = listening_file
+            .map(|file| file.endpoints(&settings, &headers, &mut access, &mut keys.unlocked, &mut warnings));
         let mut servers = match is_inquiry {
             true => ReadServers::default(),
             false => {
@@ -91,13 +93,15 @@ impl Config {
         }
         let is_port_open = output != Output::Stdio && login_command.is_none() && !access.demands_token();
         cli::check_variables(&settings, &mentions.variables, is_port_open, &mut warnings)?;
-        let mut http = HttpConfig::from_flags(&settings, remote::header_lines(&headers), access.demands_token())?;
+        let endpoints = endpoints
+            .unwrap_or_else(|| Endpoints { response_headers: remote::header_lines(&headers), rules: BTreeMap::new() });
+        let mut http = HttpConfig::from_flags(&settings, output, endpoints, access.demands_token())?;
         http.mounts = file.as_ref().map(|file| file.mounts(&http, &servers, &mut warnings)).unwrap_or_default();
         let merges = is_from_file && !settings.is_on("check")?;
         let groups = file.iter().filter(|_| merges).flat_map(ServersFile::groups);
+        let groups = groups.filter(|(name, _)| !keys.unlocked.contains_key(*name));
         let groups = groups.map(|(name, members)| merged(&settings, name, Some(members))).collect::<Result<_, _>>()?;
-        // No web page can reach a Unix socket.
-        access.guard_loopback(http.host.filter(|_| http.port.is_some() || http.passed_sockets > 0), &settings)?;
+        access.guard_loopback(&http, &settings)?;
         let is_sandboxed = |server: &ServerConfig| server.launch().is_some_and(|it| it.confinement.sandbox.is_some());
         if http.passed_sockets > 1 && is_port_open && servers.iter().any(is_sandboxed) {
             return Err("a sandbox can close only one of the gateway's sockets to children; give --authToken".into());
@@ -114,7 +118,7 @@ impl Config {
             logging: logging(&settings)?,
             is_from_file,
             is_demo,
-            output,
+            output: http.whole_output(),
             http,
             access,
             limits: Limits::from_flags(&settings)?,

@@ -72,8 +72,8 @@ fn hide(value: &mut Value, is_secret: bool) {
 
 fn typed(flag: &str, values: &[String]) -> Value {
     match (flags::find(flag).map(|flag| flag.takes), values) {
-        (_, []) => true.into(),
-        (Some(Takes::Many(_)), _) => values.into(),
+        (_, []) if flag == "cors" => true.into(),
+        (Some(Takes::Many(_)), _) | (_, []) => values.into(),
         (_, [.., text]) if flag == "toolPrefix" => text.as_str().into(),
         (_, [.., text]) => {
             let plain = serde_json::from_str(text).ok().filter(|it: &Value| it.is_number() || it.is_boolean());

@@ -72,7 +72,10 @@ impl Policy {
             || format!("{} and {} are two modes; give one", settings.spelt("shared"), settings.spelt("perCaller"));
         let mode = mode.ok_or_else(conflict)?;
         let mut tools = self.tools.clone();
-        settings.names("allowTools")?.inspect(|patterns| tools.allow_only(patterns));
+        match settings.list("allowTools") {
+            Some([]) => tools.allow_only(&[]),
+            _ => settings.names("allowTools")?.iter().for_each(|patterns| tools.allow_only(patterns)),
+        }
         settings.names("denyTools")?.inspect(|patterns| tools.deny_by_any_name(patterns));
         let version = settings.parsed("protocolVersion", &format!("one of {}", Version::list()), Version::parse)?;
         let list_timeout = settings.time("listTimeout")?.unwrap_or(self.list_timeout);

@@ -5,7 +5,7 @@ use super::overview::Overview;
 use crate::base::Time;
 use crate::base::budget::Pool;
 use crate::base::text::clip;
-use crate::config::model::{Output, ServerConfig};
+use crate::config::model::ServerConfig;
 use crate::hub::calls::Call;
 use crate::hub::facts::{Outcome, Role};
 use crate::hub::pool::{Health, Link, Server, sessions_share};
@@ -58,9 +58,7 @@ impl Overview<'_> {
                 .text("reason", clip(&entry.reason, limits::KIB))
         });
         let groups = self.cx.config.groups.iter().map(|group| {
-            Object::default()
-                .text("name", &group.name)
-                .list("members", group.members.iter().flatten().map(|it| Quoted(it)))
+            self.named_row(&group.name).list("members", group.members.iter().flatten().map(|it| Quoted(it)))
         });
         let totals = Object::default()
             .number("calls", self.report.tallies.iter().map(|(_, tally)| tally.call_count()).sum::<u64>())
@@ -90,17 +88,25 @@ impl Overview<'_> {
 
     fn endpoint_status(&self) -> Object {
         let http = &self.cx.config.http;
-        let (kind, path) = match self.cx.config.output {
-            Output::Sse => ("sse", &http.sse_path),
-            Output::WebSocket => ("ws", &http.message_path),
-            Output::Streamable | Output::All | Output::Stdio => ("http", &http.streamable_path),
-        };
+        let (kind, path) = http.usual_output.first_choice(http.paths());
         let own_path = http.status_path.as_deref().unwrap_or_default();
         let endpoint =
             Object::default().text("type", kind).json("path", &Quoted(path)).json("ownPath", &Quoted(own_path));
         endpoint
             .json("needsToken", &self.cx.config.access.demands_token())
             .json("isMerged", &self.cx.config.is_from_file)
+    }
+
+    /// Begins the row of an entry or a group, with its `endpoint` if it has chosen another transport.
+    fn named_row(&self, name: &str) -> Object {
+        let http = &self.cx.config.http;
+        let row = Object::default().text("name", name);
+        let output = http.output_of(name);
+        if output == http.usual_output {
+            return row;
+        }
+        let (kind, path) = output.first_choice(http.paths());
+        row.json("endpoint", &Object::default().text("type", kind).json("path", &Quoted(path)))
     }
 
     fn mode(&self, config: &ServerConfig) -> String {
@@ -135,7 +141,7 @@ impl Overview<'_> {
             (Health::Untried, ..) => ("unused", "no client has needed it yet".into()),
         };
         let era = self.pool.links.known_era(id).map_or("", |era| if era == Era::Modern { "modern" } else { "legacy" });
-        let row = Object::default().text("name", &server.config().name).text("state", state).text("reason", &reason);
+        let row = self.named_row(&server.config().name).text("state", state).text("reason", &reason);
         let row = row.text("mode", &self.mode(server.config())).text("era", era).number("children", running as u64);
         let row = (machine.program_of)(server.config()).iter().fold(row, |row, path| row.json("runs", &Quoted(path)));
         let tally = self.report.tally(id);

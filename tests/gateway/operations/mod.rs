@@ -8,6 +8,7 @@ mod commands;
 mod dialects;
 mod draining;
 mod entries;
+mod entry_endpoints;
 mod file_protections;
 mod groups;
 mod header_variables;

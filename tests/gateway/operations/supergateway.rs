@@ -40,6 +40,27 @@ fn a_health_check_starts_the_server_once_and_fails_with_it() {
 }
 
 #[test]
+fn a_health_check_pings_the_server() {
+    let with_ping =
+        |steps: Value| Setup::stateless("--healthEndpoint h --healthCheck server").on("ping", steps).start();
+    let cases = [(json!([]), 200), (json!([{"fail": -32601}]), 200), (json!([{"fail": -32603}]), 503)];
+    for (steps, status) in cases.into_iter().chain([(json!([{"exit": 1}]), 503), (json!([{"no_reply": true}]), 503)]) {
+        let gateway = with_ping(steps.clone());
+        assert_eq!([(); 2].map(|()| gateway.get("/h").status()), [status; 2], "{steps}");
+        assert_eq!(gateway.journal.received("ping").len(), 1);
+    }
+}
+
+#[test]
+fn a_bare_tools_flag_offers_none() {
+    let gateway = Setup::stateless("--tools").start();
+    assert!(tool_names(&gateway.post(list_tools(1)).reply()).is_empty());
+    assert_error(&gateway.post(echo(1, "")).reply(), -32602, "not available");
+    gateway.wait_for_log("--tools names no tool");
+    assert_eq!(parse(&outcome(bridge("--printConfig --tools").command("a")).1)["tools"], json!([]));
+}
+
+#[test]
 fn the_gateway_ends_with_a_process_that_is_not_its_parent() {
     let mut other = std::process::Command::new("sleep").arg("600").spawn().unwrap();
     let mut gateway = Setup::stateless(&format!("--exitWithProcess {}", other.id())).start();

@@ -84,3 +84,29 @@ fn a_tools_failure_is_counted_as_that_and_a_probe_is_no_error() {
     assert_eq!(gateway.metric(r#"calls_total{server="default",outcome="unsupported"}"#), 2);
     assert_eq!(gateway.stderr(), "");
 }
+
+#[test]
+fn a_server_that_waits_for_room_is_shown_as_queued_with_the_limit() {
+    let entries = json!({"busy": fixture_entry(), "next": fixture_entry()});
+    let gateway = serving(entries).flags("--statusEndpoint /status --maxChildren 1").start();
+    let first = post_to(&gateway, "busy", call(1, "run", json!({"steps": [{"await": "go"}]}))).begin();
+    gateway.journal.wait_for(1, "tools/call");
+    let second = post_to(&gateway, "next", echo(1, "at last")).begin();
+    wait_until_equal("the state", json!("queued"), || row(&gateway, "next")["state"].take());
+    assert_contains(row(&gateway, "next")["reason"].as_str().unwrap(), "--maxChildren");
+    assert_eq!(parse(&gateway.get("/status").send().text())["calls"][1]["state"], "queued");
+    gateway.open_gate("go");
+    first.response().reply();
+    assert_eq!(echoed(&second.response().reply()), "at last");
+    assert_eq!(row(&gateway, "next")["state"], "running");
+}
+
+#[test]
+fn a_401_names_the_flag_that_demands_the_token() {
+    let callers = json!({"callers": {"ana": {"token": "ana-token"}}}).to_string();
+    for flags in ["--callers callers.json", "--authToken a-token"] {
+        let gateway = Setup::stateless(flags).file("callers.json", &callers).start();
+        let flag = flags.split(' ').next().unwrap();
+        assert_contains(&gateway.post(echo(1, "")).send().expect_status(401).text(), &format!("({flag})"));
+    }
+}

@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 use std::collections::BTreeSet;
 
 const MEMBERS: &str = "mcpServers";
-/// They say where the group is served, and nothing about its servers.
-const OWN_KEYS: [&str; 11] = [
+/// They say where and how the group is served, and nothing about its servers.
+const OWN_KEYS: [&str; 14] = [
     MEMBERS,
     "path",
     "ssePath",
@@ -19,6 +19,9 @@ const OWN_KEYS: [&str; 11] = [
     "healthEndpoint",
     "healthCheck",
     "outputTransport",
+    "baseUrl",
+    "cors",
+    "headers",
     "description",
     "disabled",
     "enabled",

@@ -13,7 +13,7 @@ pub const IN_AN_ENTRY: [&str; 3] = ["apiKey", "apiKeyFile", "options/authTokens"
 pub struct FileKeys {
     /// Each key, and the servers that it opens. `None` is all.
     pub keys: Vec<(String, Option<Vec<String>>)>,
-    /// The entries whose lock cannot be applied, each with the reason.
+    /// The entries whose lock, or other rule for who connects, cannot be applied, each with the reason.
     pub unlocked: BTreeMap<String, String>,
 }
 

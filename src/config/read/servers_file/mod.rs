@@ -2,6 +2,7 @@
 
 mod client_rules;
 mod confinement;
+mod endpoints;
 mod entry;
 mod groups;
 pub mod locks;
@@ -20,12 +21,14 @@ use super::formats;
 use super::mentions::Mentions;
 use super::plugins;
 use super::variables::{Expander, Locals, TextUse};
-use crate::config::access::Access;
-use crate::config::model::{ServerConfig, Unserved};
+use crate::config::access::{Access, Cors};
+use crate::config::model::{Output, ServerConfig, Unserved};
+use crate::config::remote::{self, Headers};
 use crate::config::settings::Settings;
-use crate::config::settings::http::{HttpConfig, Mount};
+use crate::config::settings::http::{Endpoints, HttpConfig, Mount};
 use crate::config::settings::policy::Policy;
 use crate::config::text_file::read_text;
+use endpoints::EndpointReader;
 use entry::{ServerEntry, Surroundings};
 use groups::Groups;
 use locks::FileKeys;
@@ -33,6 +36,7 @@ use serde_json::{Map, Value};
 use server_lists::ServerLists;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 /// The flags that supergateway's file may set at its top, under their own names.
 pub const TOP_KEYS: [&str; 15] = [
@@ -103,6 +107,22 @@ impl ServersFile {
         plain.chain(self.groups.members.iter().map(|member| (&*member.name, &member.entry))).collect()
     }
 
+    /// The written ones that the file does not switch off.
+    fn entries_on(&self) -> Entries<'_> {
+        let mut entries = self.written_entries();
+        if let Ok(lists) = self.lists() {
+            entries.retain(|(name, entry)| !server::is_off(&lists, name, entry).unwrap_or(false));
+        }
+        entries
+    }
+
+    /// Its only entry, if the file asks for that on stdio.
+    fn stdio_entry(&self) -> Option<&str> {
+        let [(name, entry)] = self.entries_on()[..] else { return None };
+        let chooser = if dialect::at(entry, "outputTransport").is_some() { entry } else { &self.root };
+        endpoints::asks_for_stdio(chooser).then_some(name)
+    }
+
     /// Each one's name and members.
     pub fn groups(&self) -> impl Iterator<Item = (&str, &BTreeSet<String>)> {
         self.groups.served.iter().map(|group| (&*group.name, &group.members))
@@ -113,8 +133,9 @@ impl ServersFile {
         let names: BTreeSet<&str> = served.iter().map(|it| &*it.name).chain(self.groups().map(|it| it.0)).collect();
         let mut owners: BTreeMap<String, &str> = BTreeMap::new();
         let mut found = Vec::new();
+        let stdio_entry = self.stdio_entry().filter(|_| http.usual_output == Output::Stdio);
         for (name, entry) in self.written_entries().into_iter().filter(|(name, _)| names.contains(name)) {
-            let mount = mounts::read(name, entry, http).and_then(|mount| {
+            let mount = mounts::read(name, entry, http, stdio_entry == Some(name)).and_then(|mount| {
                 for path in mount.iter().flat_map(Mount::paths) {
                     let owner = *owners.entry(path.to_lowercase()).or_insert(name);
                     if owner != name {
@@ -142,6 +163,9 @@ impl ServersFile {
     /// The flags, and under them the keys of supergateway's file.
     pub fn with_defaults(&self, flags: &Settings) -> Result<Settings, String> {
         let mut settings = flags.clone();
+        if self.stdio_entry().is_some() {
+            settings.default_to("outputTransport", vec!["stdio".into()]);
+        }
         for key in TOP_KEYS.into_iter().filter(|_| self.root["mcpServers"].is_object()) {
             let Some(texts) = dialect::at(&self.root, key).and_then(dialect::strings) else { continue };
             let expand = |text: &String| self.variables(flags).expand(text, TextUse::Value, &Locals::new());
@@ -210,6 +234,46 @@ impl ServersFile {
         keys.map_err(|error| format!("{}: {error}", self.path.display()))
     }
 
+    /// How the gateway's URLs and each entry's answer. An entry whose keys cannot be applied joins `off`.
+    pub fn endpoints(
+        &self,
+        settings: &Settings,
+        flag_headers: &Headers,
+        access: &mut Access,
+        off: &mut BTreeMap<String, String>,
+        warnings: &mut Vec<String>,
+    ) -> Endpoints {
+        if endpoints::admits_every_page(&self.root) && settings.list("cors").is_none() {
+            match access.demands_token() {
+                true => access.cors = Cors::Any,
+                false => warnings.push(endpoints::OPEN_TO_EVERY_PAGE.into()),
+            }
+        }
+        let variables = &self.variables(settings);
+        let may_admit_every_page = access.demands_token() || matches!(access.cors, Cors::Any);
+        let reader = EndpointReader { variables, flag_headers, may_admit_every_page };
+        let entries = self.entries_on();
+        let mut rules = BTreeMap::new();
+        for &(name, entry) in &entries {
+            variables.allowance.begin_entry();
+            let mut own_warnings = Vec::new();
+            // Each server that a group defines has URLs of its own too.
+            let members = entry["mcpServers"].as_object().into_iter().flat_map(Map::keys);
+            let names = members.map(|member| format!("{name}.{member}")).chain([name.to_owned()]);
+            match reader.read(entry, &mut own_warnings).map(|own| own.map(Rc::new)) {
+                Ok(own) => rules.extend(names.filter_map(|name| Some((name, own.clone()?)))),
+                Err(reason) => off.extend(names.map(|name| (name, reason.clone()))),
+            }
+            warnings.extend(own_warnings.iter().map(|warning| format!("server \"{name}\": {warning}")));
+        }
+        let is_for_a_remote = entries.iter().any(|(_, it)| !endpoints::is_local(it) && it["headers"].is_null());
+        let response_headers = match is_for_a_remote {
+            true => remote::header_lines(flag_headers),
+            false => reader.response_headers(&self.root, warnings),
+        };
+        Endpoints { response_headers, rules }
+    }
+
     pub fn servers(
         &self,
         settings: &Settings,
@@ -239,6 +303,10 @@ impl ServersFile {
         // The rest of a client's file may hold anything, such as the history of its prompts.
         dialect::server_parts(&self.root).for_each(|part| servers.mentions.add(Mentions::of(&part, file.variables)));
         servers.unserved.clone_from(&self.groups.unserved);
+        let flawed_groups = self.groups().filter_map(|(name, _)| keys.unlocked.get_key_value(name));
+        servers
+            .unserved
+            .extend(flawed_groups.map(|(name, reason)| Unserved { name: name.clone(), reason: reason.clone() }));
         servers.left_out.clone_from(&self.groups.left_out);
         let of_groups: BTreeMap<&str, &Value> = self.groups.members.iter().map(|it| (&*it.name, &it.common)).collect();
         for (name, value) in self.entries() {

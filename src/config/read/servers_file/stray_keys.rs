@@ -9,12 +9,13 @@ use crate::config::model::Source;
 use crate::config::protections::{self, squash};
 
 /// Keys that look like protections, and are either read or of use only to a client.
-const HARMLESS_KEYS: [&str; 11] = [
+const HARMLESS_KEYS: [&str; 12] = [
     "supports_parallel_tool_calls",
     "tool_input_schema_max_bytes",
     "available_tools",
     "toolFilter",
     "tools",
+    "cors",
     "bearer_token_env_var",
     "default_tools_approval_mode",
     "env_keys",
@@ -35,9 +36,6 @@ impl ServerEntry<'_> {
         if self.get("timeout").is_some() {
             self.warnings
                 .push("ignoring \"timeout\", whose unit differs between clients; use \"requestTimeout\"".into());
-        }
-        if self.get("baseUrl").is_some() && matches!(source, Source::Command(_)) {
-            self.warnings.push("ignoring \"baseUrl\", which is one for all entries; put it at the top".into());
         }
         let own_keys = || flags::marked(Mark::InEntry).chain(["prefix"]);
         let filters = || ALLOW_KEYS.into_iter().chain(DENY_KEYS);
