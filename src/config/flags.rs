@@ -124,6 +124,7 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
             switch("keepDaemons", "Let descendants that left a child's session outlive it"),
             switch("asWritten", "Run npx, uvx and their like for each child, and not what they would start")
                 .marked(&[InEntry]),
+            one("launcherRefresh", "TIME", "Ask npx or uv again after this long what it would start [1h]"),
         ],
     ),
     (

@@ -35,8 +35,9 @@ pub const READ_ONLY_TOOLS: usize = 1024;
 pub const NOTABLE_GROWTH: u64 = 256 << 10;
 
 // Launchers.
-/// What a launcher has said is asked again after this long.
+/// What a launcher has said is asked again after this long, by default.
 pub const LESSON_LIFE: Duration = Duration::from_secs(3600);
+pub const SHORTEST_LESSON_LIFE: Duration = Duration::from_secs(1);
 pub const LESSON_RETRY: Duration = Duration::from_secs(60);
 pub const LEARNING_TIMEOUT: Duration = Duration::from_secs(600);
 /// After this long, a launcher is also asked without its registry.

@@ -10,13 +10,13 @@ pub mod starter;
 
 use crate::config::command::Launch;
 use crate::config::model::{Config, ServerConfig};
-use crate::limits::{LEARNING_TIMEOUT, LESSON_LIFE, LESSON_RETRY, NOTES_FOR_CALLERS};
+use crate::limits::{LEARNING_TIMEOUT, LESSON_RETRY, NOTES_FOR_CALLERS};
 use crate::sys::note::Note;
 use errand::Errand;
 use program::Lesson;
 use std::ffi::CString;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A caller's variables may choose another registry or version, so each set of them has its own.
 struct Subject {
@@ -44,13 +44,16 @@ pub struct Task {
 pub struct Lessons {
     subjects: Vec<Subject>,
     learner: Option<Learner>,
+    /// How long an answer serves.
+    life: Duration,
 }
 
 impl Lessons {
     /// Forgets all that was learned. With `is_eager`, learning does not wait for a server's first child.
     pub fn begin(&mut self, config: &Config, is_eager: bool) {
+        self.life = config.switches.launcher_refresh;
         let begun = Instant::now();
-        let due = if is_eager { begun } else { begun + LESSON_LIFE };
+        let due = if is_eager { begun } else { begun + self.life };
         let servers = config.servers.iter().filter(|server| server.launch().is_some_and(|launch| launch.is_learned));
         let subject = |server: &Rc<ServerConfig>| {
             Some(Subject {
@@ -62,6 +65,10 @@ impl Lessons {
             })
         };
         self.subjects = servers.filter_map(subject).collect();
+    }
+
+    fn retry_pause(&self) -> Duration {
+        LESSON_RETRY.min(self.life)
     }
 
     fn find(&self, launch: &Launch, variables: &[CString]) -> Option<&Subject> {
@@ -81,7 +88,7 @@ impl Lessons {
             self.subjects.remove(oldest);
         }
         let begun = Instant::now();
-        let due = begun + LESSON_LIFE;
+        let due = begun + self.life;
         self.subjects.push(Subject { server, variables: variables.to_vec(), note: note.clone(), begun, due });
         Some(note)
     }
@@ -96,9 +103,10 @@ impl Lessons {
 
     /// A child with this note has failed to start. Returns whether the command as written is still worth a try.
     pub fn give_up(&mut self, note: &Rc<Note>) -> bool {
+        let pause = self.retry_pause();
         let was_learned = matches!(Lesson::read(note), Lesson::Learned(_));
         if let Some(subject) = self.subjects.iter_mut().find(|subject| Rc::ptr_eq(&subject.note, note)) {
-            subject.due = subject.due.min(Instant::now() + LESSON_RETRY);
+            subject.due = subject.due.min(Instant::now() + pause);
             // Other children may still hold the old one.
             if let Ok(new) = Note::new() {
                 Lesson::write(&new, None);
@@ -127,10 +135,11 @@ impl Lessons {
 
     /// Unless it succeeds, it comes up again a little later.
     pub fn take_task(&mut self, now: Instant) -> Option<Task> {
+        let pause = self.retry_pause();
         self.subjects.retain(|subject| subject.variables.is_empty() || now < subject.due);
         let subject = self.subjects.iter_mut().find(|subject| subject.due <= now).filter(|_| self.learner.is_none())?;
         let is_first = subject.due == subject.begun;
-        subject.due = now + LESSON_RETRY;
+        subject.due = now + pause;
         let server = subject.server.clone();
         Some(if is_first {
             Task { server, note: subject.note.clone(), errand: Errand::Learn }
@@ -155,11 +164,11 @@ impl Lessons {
         if let Lesson::Learned(program) = Lesson::read(&task.note) {
             log::debug!("Server {} runs {:?}", subject.server.name, program.path);
             subject.note = task.note;
-            subject.due = now + LESSON_LIFE;
+            subject.due = now + self.life;
         } else {
             log::debug!("The launcher of server {} did not say what it would start", subject.server.name);
             // Each failure in a row waits longer.
-            subject.due = now + (now - subject.begun).clamp(LESSON_RETRY, LESSON_LIFE);
+            subject.due = now + (now - subject.begun).max(LESSON_RETRY).min(self.life);
         }
     }
 }

@@ -4,7 +4,7 @@
 use super::errand::Errand;
 use super::program::{Lesson, Program};
 use super::{asking, probe};
-use crate::config::launchers::{PROBE, Question};
+use crate::config::launchers::{PROBE, Question, is_unfollowed_variable};
 use crate::sys::note::Note;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -41,6 +41,11 @@ fn start(errand: Errand, cache: Option<&Path>, argv: &[String]) -> Option<()> {
 /// Children that start together wait here for the first one's answer.
 fn learn(errand: Errand, cache: Option<&Path>, argv: &[String]) -> Option<Program> {
     let note = Note::handed().ok()?;
+    // The gateway has looked only at the entry's variables, and not at a caller's.
+    if std::env::vars_os().any(|(name, _)| is_unfollowed_variable(name.as_encoded_bytes())) {
+        Lesson::write(&note, None);
+        return None;
+    }
     note.lock().ok()?;
     match Lesson::read(&note) {
         Lesson::Learned(program) if program.is_there() => return Some(program),
