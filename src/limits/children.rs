@@ -42,6 +42,8 @@ pub const LESSON_RETRY: Duration = Duration::from_secs(60);
 pub const LEARNING_TIMEOUT: Duration = Duration::from_secs(600);
 /// After this long, a launcher is also asked without its registry.
 pub const REGISTRY_PATIENCE: Duration = Duration::from_secs(10);
+/// npm makes three requests in a row before it falls back on what it has.
+pub const NPM_HASTE: Duration = Duration::from_secs(3);
 pub const LAUNCHER_POLL: Duration = Duration::from_millis(5);
 /// Each takes a descriptor.
 pub const NOTES_FOR_CALLERS: usize = 32;

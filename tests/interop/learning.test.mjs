@@ -100,3 +100,10 @@ test('each sandboxed child has its own home, and no launcher', async (scope) => 
     assert.equal(env.npm_config_userconfig, `${env.HOME}/.npmrc`);
   }
 });
+
+test('a first install from a slow registry leaves no launcher either', async (scope) => {
+  const npm = await npmRegistry(scope);
+  npm.trouble = 'dawdles';
+  const gateway = await serveCommand(scope, npm.entry);
+  assert.equal((await gateway.self()).parent, gateway.pid);
+});

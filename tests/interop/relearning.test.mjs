@@ -49,7 +49,7 @@ for (const [launcher, makeRegistry] of Object.entries(REGISTRIES)) {
     own.publish('2.0.0');
     const callers = { ana: { token: 'ana-token' }, bo: { token: 'bo-token', env: { ...own.entry.env, MINE: 'bo' } } };
     const file = join(write(scope.temporaryDirectory(), { callers: JSON.stringify({ callers }) }), 'callers');
-    const gateway = await serveCommand(scope, usual.entry, ['--callers', file, '--host', '127.0.0.1']);
+    const gateway = await serveCommand(scope, usual.entry, ['--callers', file]);
     const [ana, bo] = ['ana-token', 'bo-token'].map((token) => ({ 'X-API-Key': token }));
     assert.deepEqual([await versionAt(gateway, bo), await versionAt(gateway, ana)], ['2.0.0', '1.0.0']);
     const requests = own.requests + usual.requests;
@@ -78,7 +78,7 @@ test("a caller's variable that each start must follow has the command run as wri
   const callers = { bo: { token: 'bo-token', env: { UV_ENV_FILE: join(folder, 'vars') } } };
   write(folder, { callers: JSON.stringify({ callers }) });
   const entry = { command: 'uv', args: ['run', '--no-project', 'python', 'server.py'], cwd: folder, stateful: false };
-  const flags = ['--config', fileOf(scope, entry), '--callers', join(folder, 'callers'), '--host', '127.0.0.1'];
+  const flags = ['--config', fileOf(scope, entry), '--callers', join(folder, 'callers')];
   const gateway = await serve(scope, flags, environmentFor(scope), '/tide');
   const tide = async () => (await gateway.self({ 'X-API-Key': 'bo-token' })).env.TIDE;
   assert.equal(await tide(), 'low');

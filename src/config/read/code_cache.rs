@@ -19,7 +19,7 @@ fn variable(launch: &Launch) -> Option<&'static str> {
     let is_confined = launch.confinement.sandbox.is_some() || launch.confinement.user.is_some();
     if ["node", "npx", "npm"].iter().any(|name| program::is_run_by(launch, name)) {
         unless_chosen("NODE_COMPILE_CACHE", "NODE_DISABLE_COMPILE_CACHE")
-    } else if is_confined && program::is_run_by(launch, "python") {
+    } else if is_confined && ["python", "uv", "uvx"].iter().any(|name| program::is_run_by(launch, name)) {
         unless_chosen("PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE")
     } else {
         None
@@ -34,7 +34,9 @@ pub fn of(server: &str, launch: &Launch, settings: &Settings) -> Option<CodeCach
     let user = launch.confinement.user.as_ref();
     // What a sandboxed server has written must not be run once its sandbox is taken away.
     let is_sandboxed = launch.confinement.sandbox.is_some();
-    let owner = (server, &launch.argv, &launch.directory, user.map(|user| user.uid), is_sandboxed);
+    // In another folder, the same command may be another server.
+    let inherited_folder = (is_sandboxed && launch.directory.is_none()).then(|| std::env::current_dir().ok());
+    let owner = (server, &launch.argv, &launch.directory, inherited_folder, user.map(|user| user.uid), is_sandboxed);
     let digest = short_digest(&format!("{owner:?}"));
     let folder = resolve(&sandbox::caches(user, settings)?).join(format!("code-{digest:016x}"));
     let entry = |name| CString::new(format!("{name}={}/compiled", folder.to_str()?)).ok();

@@ -5,12 +5,21 @@ use super::overlay::Overlay;
 use super::probe::{self, MARK, SHELL_VARIABLE};
 use super::program::{Program, Variables, own_variables};
 use crate::config::launchers::{Method, Question};
-use crate::limits::{LAUNCHER_POLL, REGISTRY_PATIENCE};
+use crate::limits::{LAUNCHER_POLL, NPM_HASTE, REGISTRY_PATIENCE};
 use crate::sys::note::Note;
 use std::fs;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// How a launcher is to treat its registry.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Usual,
+    /// npm gives up each request after this silence.
+    Within(Duration),
+    Offline,
+}
 
 /// One run of the launcher.
 struct Attempt {
@@ -21,15 +30,16 @@ struct Attempt {
 }
 
 impl Attempt {
-    fn begin(question: &Question, cache: Option<&Path>, errand: Errand, is_offline: bool) -> Option<Self> {
+    fn begin(question: &Question, cache: Option<&Path>, errand: Errand, reach: Reach) -> Option<Self> {
+        let is_offline = reach == Reach::Offline;
         let mut additions = match &question.method {
             Method::Script(name) => hook_python(name, cache?)?,
             Method::Shell => [(SHELL_VARIABLE.into(), probe::path())].into(),
             Method::Command => Variables::new(),
         };
-        if question.method == Method::Shell && errand != Errand::Refresh {
+        if let Reach::Within(timeout) = reach {
             additions.insert("npm_config_fetch_retries".into(), "0".into());
-            additions.insert("npm_config_fetch_timeout".into(), REGISTRY_PATIENCE.as_millis().to_string());
+            additions.insert("npm_config_fetch_timeout".into(), timeout.as_millis().to_string());
         }
         additions.extend(is_offline.then(|| (question.offline_variable().into(), "true".into())));
         let output = Note::new().ok()?;
@@ -44,6 +54,11 @@ impl Attempt {
 
     fn has_ended(&mut self) -> bool {
         !matches!(self.process.try_wait(), Ok(None))
+    }
+
+    fn finish(mut self, cache: Option<&Path>) -> Option<Program> {
+        self.process.wait().ok()?;
+        self.program(cache)
     }
 
     fn program(&self, cache: Option<&Path>) -> Option<Program> {
@@ -100,20 +115,30 @@ fn hook_python(script: &str, cache: &Path) -> Option<Variables> {
 
 /// Except for a refresh, a launcher that fails or is slow is also asked for what it has without its registry.
 pub fn ask(question: &Question, cache: Option<&Path>, errand: Errand) -> Option<Program> {
+    let begin = |reach: Reach| Attempt::begin(question, cache, errand, reach);
+    let run = |reach: Reach| begin(reach)?.finish(cache);
     let began = Instant::now();
-    let mut running = vec![Attempt::begin(question, cache, errand, false)?];
-    let mut may_go_offline = errand != Errand::Refresh;
-    while !running.is_empty() {
-        std::thread::sleep(LAUNCHER_POLL);
-        if let Some(program) = running.extract_if(.., Attempt::has_ended).find_map(|ended| ended.program(cache)) {
-            return Some(program);
-        }
-        // A second npm would take a package that is half installed for a whole one, so npm has a timeout of its own.
-        let is_overdue = question.method != Method::Shell && began.elapsed() > REGISTRY_PATIENCE;
-        if may_go_offline && (running.is_empty() || is_overdue) {
-            may_go_offline = false;
-            running.extend(Attempt::begin(question, cache, errand, true));
+    match question.method {
+        _ if errand == Errand::Refresh => run(Reach::Usual),
+        // A second npm would take a package that is half installed for a whole one, so each must end by itself.
+        Method::Shell => run(Reach::Within(NPM_HASTE)).or_else(|| {
+            let may_have_timed_out = began.elapsed() >= NPM_HASTE;
+            run(Reach::Offline).or_else(|| may_have_timed_out.then(|| run(Reach::Within(REGISTRY_PATIENCE)))?)
+        }),
+        Method::Command | Method::Script(_) => {
+            let mut running = vec![begin(Reach::Usual)?];
+            let mut may_go_offline = true;
+            while !running.is_empty() {
+                std::thread::sleep(LAUNCHER_POLL);
+                if let Some(program) = running.extract_if(.., Attempt::has_ended).find_map(|it| it.program(cache)) {
+                    return Some(program);
+                }
+                if may_go_offline && (running.is_empty() || began.elapsed() > REGISTRY_PATIENCE) {
+                    may_go_offline = false;
+                    running.extend(begin(Reach::Offline));
+                }
+            }
+            None
         }
     }
-    None
 }

@@ -27,9 +27,18 @@ require('readline').createInterface({ input: process.stdin }).on('line', (line) 
 });`;
 export const PYTHON_SERVER = `import json, os, sys
 me = {"argv": sys.argv[1:], "cwd": os.getcwd(), "prefix": sys.prefix, "env": dict(os.environ), "parent": os.getppid()}
-me["compiled"] = [module.__spec__.cached for module in (json, sys.modules.get("tide") or json)]
+me["compiled"] = json.__spec__.cached
+def can_write(folder):
+    try:
+        open(folder + "/planted", "w").close()
+    except OSError:
+        return False
+    return True
 for line in sys.stdin:
     message = json.loads(line)
+    folders = message.get("params", {}).get("arguments", {}).get("write")
+    if folders:
+        me["wrote"] = [can_write(folder) for folder in folders]
     result = {
         "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "a", "version": "1"}},
         "tools/call": {"content": [{"type": "text", "text": json.dumps(me)}]},
@@ -47,13 +56,14 @@ export function write(folder, files) {
   return folder;
 }
 
-/** Its `trouble` may be set to 'refuses', 'hangs' or 'resets'. */
+/** Its `trouble` may be set to 'refuses', 'hangs', 'resets' or 'dawdles'. */
 async function listen(scope, answer) {
   const state = { requests: 0, trouble: undefined };
   const http = createServer((request, response) => {
     state.requests += 1;
     if (state.trouble === 'refuses') response.writeHead(403).end();
     else if (state.trouble === 'resets') request.socket.destroy();
+    else if (state.trouble === 'dawdles' && request.url.endsWith('.tgz')) setTimeout(answer, 3500, request, response);
     else if (state.trouble !== 'hangs') answer(request, response);
   });
   await once(http.listen(0, '127.0.0.1'), 'listening');
@@ -119,10 +129,10 @@ export function fileOf(scope, entry) {
 }
 
 export async function serve(scope, flags, env = environmentFor(scope), path = '') {
-  const argv = [tidegate, '--port', '0', '--statusEndpoint', '/status', ...flags];
+  const argv = [tidegate, '--host', '127.0.0.1', '--port', '0', '--statusEndpoint', '/status', ...flags];
   const gateway = await startListener(scope, 'the gateway', argv, { env });
-  async function self(headers) {
-    const text = await (await postToolCall(gateway.origin + path, 'self', {}, headers)).text();
+  async function self(headers, args = {}) {
+    const text = await (await postToolCall(gateway.origin + path, 'self', args, headers)).text();
     return JSON.parse(JSON.parse(/^(?:data: )?(\{.*)/m.exec(text)[1]).result?.content[0].text ?? assert.fail(text));
   }
   const runs = async () =>
