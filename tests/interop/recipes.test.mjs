@@ -70,7 +70,7 @@ async function createMachine(scope) {
 const DEMO_ON_STDIO = ['--demo', '--outputTransport', 'stdio'];
 const PI = 'Twenty servers on a Raspberry Pi';
 
-/** The later recipes use the servers of that one. */
+/** A later recipe uses the servers of that one. */
 async function installServers(machine) {
   const pi = sections.find(({ title }) => title === PI);
   machine.save(pi);
@@ -128,8 +128,7 @@ const RECIPES = {
     assert.match(await callText(later, 'memory__read_graph'), /entities/);
   },
 
-  async 'A team behind one URL'(scope, machine, [makeTokens, makeCertificate, serve, list]) {
-    await installServers(machine);
+  async 'A team behind one URL'(scope, machine, [makeTokens, makeCertificate, serve, list, curl]) {
     machine.hosts.set('DNS:mcp.example.com', 'IP:127.0.0.1');
     await machine.run(makeCertificate);
     await machine.run(makeTokens);
@@ -140,6 +139,7 @@ const RECIPES = {
     for (const name of forSupport) assert.match(name, /^files__(read|list)_/);
     const forDeveloper = toolNames(JSON.parse(await machine.run(list.replace('support', 'developer'))));
     assert(forDeveloper.includes('files__write_file') && forDeveloper.includes('memory__read_graph'));
+    assert.match(JSON.parse(await machine.run(curl)).result.content[0].text, /\/notes/);
     await gateway.until('names the caller', () => gateway.log.text.includes('caller=support'));
 
     const { developer } = JSON.parse(machine.read('callers.json')).callers;
