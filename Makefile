@@ -41,7 +41,7 @@ check-install: dist ## Install each kind of package outside the checkout, and se
 check-edge: ## Boot ARM machines with 64 MiB, and run the gateway there (ONLY=armv7 for one)
 	.ci/check-edge $(ONLY)
 
-check-systemd: ## Run the unit of docs/deploy under systemd, in an emulated machine
+check-systemd: ## Run the units of the manual under systemd, in an emulated machine
 	.ci/check-systemd
 
 check-confinement: ## Check the limits on children in a real cgroup v2, in an emulated machine
