@@ -39,6 +39,8 @@ TIDEGATE_ALONE = {
     "confinement": confinement.confinement,
 }
 SECTIONS = SIDE_BY_SIDE | TIDEGATE_ALONE
+# It runs only when it is named, and without the peers, since it keeps the machine's network.
+ONLINE = "real-servers-online"
 
 
 def _print_setting(run: Run) -> None:
@@ -69,16 +71,21 @@ def _print_outcome(run: Run) -> None:
 
 def main() -> int:
     parser = ArgumentParser(prog="bench", description=__doc__)
-    add_choice_list(parser, "--only", SECTIONS)
+    add_choice_list(parser, "--only", [*SECTIONS, ONLINE])
     add_choice_list(parser, "--contenders", contenders.KEYS)
     parser.add_argument("--mcpway", action="store_true", help="add mcpway to the usual contenders")
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 21), metavar="1..20")
     parser.add_argument("--seconds", type=int, default=2, choices=range(1, 21), metavar="1..20", help="of a round")
     parser.add_argument("--svg", type=Path, default=paths.OUTPUT / "memory.svg")
     options = parser.parse_args()
-    sandbox.enter()
+    is_online = ONLINE in (options.only or [])
+    if is_online and (options.only != [ONLINE] or options.contenders or options.mcpway):
+        parser.error(f"{ONLINE} runs alone")
+    sandbox.enter(keeps_network=is_online)
 
     keys = options.contenders or [key for key in contenders.KEYS if key != contenders.MCPWAY.key]
+    if is_online:
+        keys = [contenders.TIDEGATE.key]
     run = Run(keys + [contenders.MCPWAY.key] * options.mcpway, options.rounds, options.seconds, options.svg)
     _print_setting(run)
     for name in options.only or SECTIONS:
@@ -86,7 +93,7 @@ def main() -> int:
             print(f"\nLeft out: {name}, which measures only tidegate.")
             continue
         with run.attempt(name):
-            SECTIONS[name](run)
+            (real.with_registries if is_online else SECTIONS[name])(run)
     _print_outcome(run)
     peers = {peer.name for peer in (*contenders.PEERS, contenders.SUPERGATEWAY_3, contenders.MCP_HUB)} | {
         login.MCP_REMOTE

@@ -2,9 +2,11 @@
 
 import json
 import re
+import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from statistics import median
 
 from bench.run import Run, ratio
@@ -15,38 +17,57 @@ from harness.contenders import MCP_HUB, PORT, SUPERGATEWAY, TIDEGATE, tidegate
 from harness.errors import GatewayError, RefusedError
 from harness.exchanges import Exchange, timed_call
 from harness.gateway import Gateway, launch
-from harness.real_servers import EVERYTHING, FOLDER, OFFLINE, SERVERS, Server
+from harness.real_servers import EVERYTHING, FOLDER, OFFLINE, ONLINE, SERVERS, Server
 from harness.units import MIB
 
 DIRECT = "started directly"
 AS_WRITTEN = "tidegate --asWritten"
+OWN_PROGRAM = "the server's own program, started directly"
 FIRST_CALLS = 9
 LATER_CALLS = 51
 CROWD = 14
 METRICS = ("--metricsEndpoint", "/metrics")
+LOOPBACK = ("--host", "127.0.0.1")
+
+# What the launchers and the servers get.
+Variables = Mapping[str, str]
 
 
 @contextmanager
-def _launch(name: str, command: Sequence[str]) -> Iterator[Gateway]:
-    with launch(name, ["env", *(f"{name}={value}" for name, value in OFFLINE.items()), *command]) as gateway:
+def _launch(name: str, command: Sequence[str], variables: Variables) -> Iterator[Gateway]:
+    own_flags = LOOPBACK if command[0] == str(paths.TIDEGATE) else ()
+    with launch(name, [*command, *own_flags], environment=variables) as gateway:
         yield gateway
+
+
+def _reach(variables: Variables) -> str:
+    return "offline" if variables is OFFLINE else "with registries"
 
 
 def _call(exchange: Exchange, server: Server, prefix: str = "") -> float:
     return timed_call(exchange, prefix + server.tool, server.arguments, server.expected)
 
 
-def _start_and_call(server: Server) -> float:
+def _start_and_call(server: Server, variables: Variables) -> float:
     began = time.perf_counter()
-    with exchanges.over_stdio(server.command, OFFLINE) as exchange:
+    with exchanges.over_stdio(server.command, variables) as exchange:
         _call(exchange, server)
         return time.perf_counter() - began
 
 
-def _first_calls_of(run: Run, server: Server) -> dict[str, list[float]]:
+def _without_launcher(server: Server, variables: Variables) -> Server:
+    """No gateway can start it sooner than this. The server must take no arguments."""
+    check = [str(paths.TIDEGATE), "--check", "--", *server.command]
+    found = re.search(r"runs (/.*)", subprocess.run(check, env=variables, capture_output=True, text=True).stdout)
+    if not found:
+        raise GatewayError(f"--check names no program for {server.command[0]}")
+    return replace(server, command=(found[1],))
+
+
+def _first_calls_of(run: Run, server: Server, variables: Variables) -> dict[str, list[float]]:
     """Milliseconds of each round, in which everyone has a turn."""
     commands = {it.name: it.command(server.command, False) for it in run.chosen(SUPERGATEWAY, TIDEGATE)}
-    if run.chosen(TIDEGATE):
+    if run.chosen(TIDEGATE) and variables is OFFLINE:
         commands[AS_WRITTEN] = tidegate("--asWritten", server=server.command)
 
     def through(gateway: Gateway) -> Callable[[], float]:
@@ -57,8 +78,13 @@ def _first_calls_of(run: Run, server: Server) -> dict[str, list[float]]:
         return call
 
     with ExitStack() as stack:
-        ways = {name: through(stack.enter_context(_launch(name, command))) for name, command in commands.items()}
-        ways[DIRECT] = lambda: _start_and_call(server)
+        ways = {
+            name: through(stack.enter_context(_launch(name, command, variables))) for name, command in commands.items()
+        }
+        ways[DIRECT] = lambda: _start_and_call(server, variables)
+        if run.chosen(TIDEGATE):
+            alone = _without_launcher(server, variables)
+            ways[OWN_PROGRAM] = lambda: _start_and_call(alone, variables)
         rounds: dict[str, list[float]] = {name: [] for name in ways}
         for _ in range(1 + FIRST_CALLS):
             for name, way in ways.items():
@@ -68,27 +94,29 @@ def _first_calls_of(run: Run, server: Server) -> dict[str, list[float]]:
         return rounds
 
 
-def _cold_call(server: Server) -> float:
+def _cold_call(server: Server, variables: Variables) -> float:
     began = time.perf_counter()
-    with _launch("cold", tidegate(server=server.command)) as gateway, visit(gateway.port) as client:
+    with _launch("cold", tidegate(server=server.command), variables) as gateway, visit(gateway.port) as client:
         _call(exchanges.over_http(client), server)
         return 1000 * (time.perf_counter() - began)
 
 
-def _first_calls(run: Run) -> None:
+def _first_calls(run: Run, variables: Variables) -> None:
     method = f"Each call starts the server and makes its handshake. Median of {FIRST_CALLS}, after one more."
     markdown.table("A call that starts a real server", method, "", "npx server-memory (ms)", "uvx mcp-server-time (ms)")
     servers = SERVERS["memory"], SERVERS["time"]
-    npx, uvx = ({name: median(times[1:]) for name, times in _first_calls_of(run, it).items()} for it in servers)
+    rounds = (_first_calls_of(run, server, variables) for server in servers)
+    npx, uvx = ({name: median(times[1:]) for name, times in it.items()} for it in rounds)
     for name in npx:
         markdown.row(name, npx[name], uvx[name])
     if run.chosen(TIDEGATE):
-        cold = (median(_cold_call(server) for _ in range(3)) for server in servers)
+        cold = (median(_cold_call(server, variables) for _ in range(3)) for server in servers)
         markdown.row("tidegate, from its own start (median of 3)", *cold)
-    what = "A stateless call to an npx server, against supergateway"
-    run.target(what, ratio(npx, TIDEGATE.name, SUPERGATEWAY.name, float), "at most", 0.35, "×")
+    if variables is OFFLINE:
+        what = "A stateless call to an npx server, against supergateway"
+        run.target(what, ratio(npx, TIDEGATE.name, SUPERGATEWAY.name, float), "at most", 0.35, "×")
     for launcher, results, most in ("npx", npx, 0.4), ("uvx", uvx, 0.7):
-        what = f"A first call, against starting {launcher} directly"
+        what = f"A first call, against starting {launcher} directly, {_reach(variables)}"
         run.target(what, ratio(results, TIDEGATE.name, DIRECT, float), "at most", most, "×")
 
 
@@ -120,13 +148,15 @@ def _counted_bytes(client: Client) -> int:
     return int(found[1])
 
 
-def _nine_servers(run: Run) -> None:
+def _nine_servers(run: Run, variables: Variables) -> None:
     method = (
         f"Proportional memory of every process, after {LATER_CALLS} calls to each server. "
         "The time is the median, over the servers, of a call's median."
     )
     markdown.table("Nine real servers", method, "", "Memory (MiB)", "Processes", "A later call, over direct use (ms)")
-    entries = {name: {"command": it.command[0], "args": it.command[1:], "env": OFFLINE} for name, it in SERVERS.items()}
+    # Each gateway passes on what an entry names, but a proxy's password must not reach a file.
+    own = OFFLINE if variables is OFFLINE else {}
+    entries = {name: {"command": it.command[0], "args": it.command[1:], "env": own} for name, it in SERVERS.items()}
     file = FOLDER / "servers.json"
     file.write_text(json.dumps({"mcpServers": entries}))
     memory: dict[str, float] = {}
@@ -139,33 +169,33 @@ def _nine_servers(run: Run) -> None:
 
     with ExitStack() as stack:
         older = procfs.pids()
-        ways = {name: stack.enter_context(exchanges.over_stdio(it.command, OFFLINE)) for name, it in SERVERS.items()}
+        ways = {name: stack.enter_context(exchanges.over_stdio(it.command, variables)) for name, it in SERVERS.items()}
         direct = _later_milliseconds(ways, is_merged=False)
         report(DIRECT, direct, procfs.pids() - older)
     for hub in run.chosen(MCP_HUB):
-        with run.attempt(hub.name), _launch(hub.name, hub.command([str(file)], True)) as gateway:
+        with run.attempt(hub.name), _launch(hub.name, hub.command([str(file)], True), variables) as gateway:
             _await_hub(gateway.port)
             with exchanges.over_sse(gateway.port, "/mcp") as exchange:
                 times = _later_milliseconds(dict.fromkeys(SERVERS, exchange), is_merged=True)
                 report(hub.name, times, gateway.children() | {gateway.pid})
     if run.chosen(TIDEGATE):
         command = [str(paths.TIDEGATE), "--config", str(file), "--port", PORT, *METRICS]
-        with _launch("nine servers", command) as gateway, visit(gateway.port, stateful=True) as client:
+        with _launch("nine servers", command, variables) as gateway, visit(gateway.port, stateful=True) as client:
             times = _later_milliseconds(dict.fromkeys(SERVERS, exchanges.over_http(client)), is_merged=True)
             counted = _counted_bytes(client) / procfs.proportional_bytes(gateway.children())
             report(TIDEGATE.name, times, gateway.children() | {gateway.pid})
         run.target("Counted memory, against the children's proportional size", counted, "at least", 0.9, "×")
         run.target("Counted memory, against the children's proportional size", counted, "at most", 1.2, "×")
     run.target("A later call through --config, over direct use", delays.get(TIDEGATE.name), "below", 1, " ms")
-    what = "Memory of nine servers and the gateway, against direct use"
+    what = f"Memory of nine servers and the gateway, against direct use, {_reach(variables)}"
     run.target(what, ratio(memory, TIDEGATE.name, DIRECT, float), "at most", 0.7, "×")
 
 
-def _crowd(run: Run) -> None:
+def _crowd(run: Run, variables: Variables) -> None:
     method = f"{CROWD} stateless calls of 10 s at once to `npx` server-everything, with `--maxChildMemory 400MiB`."
     markdown.table("Children in 400 MiB", method, "", "Most children at once", "Most proportional memory (MiB)")
     command = tidegate("--maxChildMemory", "400MiB", server=EVERYTHING)
-    with _launch("crowd", command) as gateway:
+    with _launch("crowd", command, variables) as gateway:
 
         def call(seconds: int) -> None:
             with visit(gateway.port) as client:
@@ -188,4 +218,11 @@ def _crowd(run: Run) -> None:
 def real_servers(run: Run) -> None:
     for part in [_first_calls, _nine_servers, *([_crowd] if run.chosen(TIDEGATE) else [])]:
         with run.attempt("real servers"):
-            part(run)
+            part(run, OFFLINE)
+
+
+def with_registries(run: Run) -> None:
+    """As people run them: each start of a launcher asks its registry, which is most of what uv costs."""
+    for part in _first_calls, _nine_servers:
+        with run.attempt("real servers"):
+            part(run, ONLINE)

@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -34,7 +34,9 @@ class Gateway:
 
 
 @contextmanager
-def launch(name: str, command: Sequence[str], *, read_log: bool = True) -> Iterator[Gateway]:
+def launch(
+    name: str, command: Sequence[str], *, read_log: bool = True, environment: Mapping[str, str] = ENVIRONMENT
+) -> Iterator[Gateway]:
     if not sandbox.is_entered():
         raise RuntimeError("call sandbox.enter() first: stopping a gateway kills every process that is newer")
     port, older_pids = _free_port(), procfs.pids()
@@ -46,7 +48,7 @@ def launch(name: str, command: Sequence[str], *, read_log: bool = True) -> Itera
             stdin=subprocess.DEVNULL,
             stdout=log if read_log else subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=ENVIRONMENT,
+            env=environment,
         )
     with process:
         try:

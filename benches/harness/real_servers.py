@@ -1,6 +1,7 @@
 """Nine servers as people write them. Run as a program, this has their launchers fetch them."""
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +21,13 @@ VARIABLES = {
     "MEMORY_FILE_PATH": str(FOLDER / "memory.jsonl"),
     "FASTMCP_CHECK_FOR_UPDATES": "off",
 }
-# A run has no network. That spares a launcher its registry, which favours those who run one each time.
+# With whatever this machine needs to reach its registries.
+ONLINE = {
+    name: value
+    for name, value in os.environ.items()
+    if re.fullmatch(r"(UV_|NPM_CONFIG_|SSL_CERT_|NODE_EXTRA_CA_)\w+|\w+_PROXY", name, re.IGNORECASE)
+} | VARIABLES
+# A usual run has no network. That spares a launcher its registry, which favours those who run one each time.
 OFFLINE = VARIABLES | {"npm_config_offline": "true", "UV_OFFLINE": "true"}
 
 

@@ -11,19 +11,21 @@ import sys
 from harness import paths, procfs
 
 MARKER = "BENCH_SANDBOX"
-NAMESPACES = ["--user", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+NAMESPACES = ["--user", "--map-root-user", "--pid", "--mount-proc", "--kill-child"]
 # The shell stays as PID 1 to reap orphans.
-INIT = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && "$@"; exit $?'
+INIT = '"$@"; exit $?'
+LOOPBACK_UP = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && '
 
 
 def is_entered() -> bool:
     return MARKER in os.environ
 
 
-def enter() -> None:
+def enter(*, keeps_network: bool = False) -> None:
     """Starts this program again inside the sandbox, and returns only there."""
     if not is_entered():
-        command = ["unshare", *NAMESPACES, "sh", "-c", INIT, "sh", sys.executable, *sys.orig_argv[1:]]
+        init = ["sh", "-c", INIT] if keeps_network else ["--net", "sh", "-c", LOOPBACK_UP + INIT]
+        command = ["unshare", *NAMESPACES, *init, "sh", sys.executable, *sys.orig_argv[1:]]
         os.execvpe(command[0], command, os.environ | {MARKER: "1"})
     if procfs.pids() != {1, os.getpid()}:
         sys.exit(f"{MARKER} is set, but other processes are visible: unset it")
