@@ -64,7 +64,7 @@ fn the_reference_has_every_flag_of_the_help() {
     assert_eq!(names(&reference, "| `--"), names(&help, "  --"));
 }
 
-const SHARED: [&str; 7] = ["caller", "context", "events", "facts", "holds", "origins", "ports"];
+const SHARED: [&str; 8] = ["auditing", "caller", "context", "events", "facts", "holds", "origins", "ports"];
 const RECORD_PARTS: [&str; 3] = ["calls", "clients", "pool"];
 const WORKING_PARTS: [&str; 5] = ["dialogue", "merged", "pipeline", "report", "sessions"];
 

@@ -152,6 +152,10 @@ impl Charge {
         self.bytes
     }
 
+    pub fn pool_limit(&self) -> usize {
+        self.account.limit
+    }
+
     /// Always succeeds: it is for memory that was allowed for when its input was read.
     pub fn set(&mut self, bytes: usize) {
         self.account.recharge(std::mem::replace(&mut self.bytes, bytes), bytes);

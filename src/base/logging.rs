@@ -158,7 +158,7 @@ pub fn write_now(level: Level, text: &str, format: Format) {
 }
 
 /// Gives up on a stream that nobody reads.
-fn write_briefly(stream: BorrowedFd, mut bytes: &[u8]) {
+pub fn write_briefly(stream: BorrowedFd, mut bytes: &[u8]) {
     let Ok(mut stream) = Inherited::open(stream, true) else { return };
     while !bytes.is_empty()
         && stream.wait(libc::POLLOUT, LAST_LOG_WAIT.as_millis() as i32).is_ok()

@@ -7,6 +7,7 @@ pub mod bug;
 pub mod gathered;
 pub mod inbox;
 pub mod logging;
+pub mod masking;
 pub mod message;
 pub mod metrics;
 pub mod outbox;

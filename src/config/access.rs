@@ -2,8 +2,9 @@
 
 use super::holders::Holders;
 use super::identity::{Identity, JwtRule, Proof, Rights, TokenDigest, digest};
-use super::protections::SHORTEST_SECRET;
 use super::remote::Proxies;
+use crate::limits::SHORTEST_SECRET;
+use crate::mcp::tools::ToolFilter;
 use regex_lite::Regex;
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -137,11 +138,15 @@ impl Access {
     }
 
     /// Each caller's, once, with its name.
-    pub(super) fn all_rights(&self) -> impl Iterator<Item = (&str, &Rc<Rights>)> {
+    pub fn all_rights(&self) -> impl Iterator<Item = (&str, &Rc<Rights>)> {
         let of_jwts = self.jwt_rules.iter().flatten().map(|rule| (&*rule.name, &rule.rights));
         let with_token: BTreeSet<&str> = self.holders.iter().map(|holder| &*holder.name).collect();
         let of_jwts = of_jwts.filter(move |(name, _)| !with_token.contains(name));
         self.holders.iter().filter_map(|holder| Some((&*holder.name, holder.rights.as_ref()?))).chain(of_jwts)
+    }
+
+    pub(super) fn tool_filters(&self) -> impl Iterator<Item = &ToolFilter> {
+        self.all_rights().map(|(_, rights)| &rights.tools)
     }
 
     /// Whether `text` is a token, a list, header or URL with one, the login's key, or a secret in a caller's `env`.

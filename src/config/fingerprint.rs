@@ -2,9 +2,9 @@
 
 use super::identity::short_digest;
 use super::model::{ServerConfig, Source};
-use super::protections::SHORTEST_SECRET;
 use super::settings::Environment;
 use crate::json::Quoted;
+use crate::limits::SHORTEST_SECRET;
 use std::ffi::{CString, OsStr};
 use std::fmt::Debug;
 use std::os::unix::ffi::OsStrExt;
@@ -78,7 +78,7 @@ impl Fingerprint {
             }
             Source::Merged => Default::default(),
         };
-        let patterns: Vec<String> = server.policy.tools.describe();
+        let patterns = server.policy.tools.describe();
         Self { digest: short_digest(&format!("{:?}", (&server.name, source, patterns))), secrets }
     }
 

@@ -198,6 +198,12 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
             one("toolPrefix", "TEXT", "Put this before each tool's name, exactly as given").marked(&[InEntry]),
             many("allowTools", "PATTERN", "Offer only tools that match (* and ?)").marked(&[Alias("tools")]),
             many("denyTools", "PATTERN", "Hide and refuse tools that match"),
+            one("pinFile", "FILE", "Record each tool's definition here, and hide a tool that is new or has changed")
+                .marked(&[SecretFile]),
+            many("repin", "NAME", "Accept the present tools of these servers, or of all, and exit")
+                .marked(&[NoVariable]),
+            one("auditFile", "FILE", "Append a JSON line for each tool call; SIGHUP opens it again")
+                .marked(&[SecretFile]),
             one("tlsCert", "FILE", "Listen with TLS, with this PEM certificate chain"),
             one("tlsKey", "FILE", "The PEM private key of --tlsCert").marked(&[SecretFile]),
         ],

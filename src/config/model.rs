@@ -14,9 +14,11 @@ use super::remote::RemoteConfig;
 use super::settings::Settings;
 use super::settings::catalog::CatalogConfig;
 use super::settings::http::HttpConfig;
+use super::settings::oversight::Oversight;
 use super::settings::policy::Policy;
 use super::settings::switches::Switches;
 use super::telemetry::TraceConfig;
+use crate::base::masking::Masker;
 use crate::mcp::merged_names::Namespace;
 use crate::mcp::tools::{ToolAccess, ToolFilter, UnmatchedPatterns};
 use std::collections::BTreeSet;
@@ -123,6 +125,10 @@ pub struct Config {
     pub limits: Limits,
     pub ca_files: Vec<PathBuf>,
     pub switches: Switches,
+    pub oversight: Oversight,
+    /// Gathered only if something will show or store what a client or a server has written.
+    pub secrets: Rc<Masker>,
+    /// `--check` or `--repin`.
     pub check: bool,
     pub login_command: Option<LoginCommand>,
     pub one_off: Option<OneOff>,
@@ -154,7 +160,7 @@ impl Config {
 
     /// Whether SIGHUP reloads it.
     pub fn is_reloadable(&self) -> bool {
-        self.is_from_file || self.access.knows_callers()
+        self.is_from_file || self.access.knows_callers() || self.oversight.has_files()
     }
 
     pub fn has_tls_remote(&self) -> bool {

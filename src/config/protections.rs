@@ -35,8 +35,6 @@ const MARKS: [&str; 33] = [
     "tool",
     "whitelist",
 ];
-/// Shorter values, such as `true` or a port, turn up in any text by chance.
-pub const SHORTEST_SECRET: usize = 8;
 pub const HINT: &str = "looks like a protection, and would protect nothing";
 
 /// Without what differs between the spellings of one name.
@@ -47,6 +45,14 @@ pub fn squash(name: &str) -> String {
 pub fn is_suggested_by(name: &str) -> bool {
     let name = squash(name).replace("authors", "");
     name != "author" && MARKS.iter().any(|mark| name.contains(mark))
+}
+
+/// Whether a variable, a flag or an argument of this name is all but sure to hold a secret.
+pub fn names_secret(name: &str) -> bool {
+    const ENDINGS: &str = "apikey accesskey privatekey secretkey authorization credential credentials passphrase passwd password secret token";
+    let is_short = name.len() <= crate::limits::LABEL_BYTES;
+    let has_ending = |name: String| ENDINGS.split(' ').any(|ending| name.ends_with(ending));
+    is_short && (["_KEY", "_PASS", "_PAT"].iter().any(|ending| name.ends_with(ending)) || has_ending(squash(name)))
 }
 
 /// For a word that is about to be ignored. Its dashes may be those of a word processor.

@@ -17,6 +17,13 @@ pub struct FrontContext<'a> {
     pub gate: &'a mut Option<Box<Gate>>,
 }
 
+impl FrontContext<'_> {
+    /// For a command's report, in which a server's text must stay on its line.
+    pub(super) fn print_line(&mut self, line: &str) {
+        self.outbox.push(format!("{}\n", line.replace(char::is_control, " ")));
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Appetite {
     /// Between requests, with nothing under way.

@@ -10,6 +10,7 @@ mod head;
 pub mod http;
 mod mcp_headers;
 mod oauth;
+mod repin;
 mod request;
 mod responder;
 mod response;
@@ -38,6 +39,7 @@ pub enum Front {
     Stdio(Box<stdio::Stdio>),
     Command(Box<command::CommandFront>),
     Check(Box<check::CheckFront>),
+    Repin(Box<repin::RepinFront>),
 }
 
 impl Front {
@@ -48,6 +50,7 @@ impl Front {
             Self::Stdio(stdio) => stdio.appetite(),
             Self::Command(command) => command.appetite(),
             Self::Check(check) => check.appetite(),
+            Self::Repin(repin) => repin.appetite(),
         }
     }
 
@@ -55,7 +58,7 @@ impl Front {
         match self {
             Self::Http(http) => earliest(http.deadline, http.token_end()),
             Self::WebSocket(socket) => earliest(socket.deadline, socket.token_end),
-            Self::Stdio(_) | Self::Command(_) | Self::Check(_) => None,
+            Self::Stdio(_) | Self::Command(_) | Self::Check(_) | Self::Repin(_) => None,
         }
     }
 
@@ -69,7 +72,7 @@ impl Front {
             }
             Self::WebSocket(socket) => socket.handle_input(context, input),
             Self::Stdio(stdio) => stdio.handle_input(context, input),
-            Self::Command(_) | Self::Check(_) => *input = &[],
+            Self::Command(_) | Self::Check(_) | Self::Repin(_) => *input = &[],
         }
     }
 
@@ -91,6 +94,7 @@ impl Front {
         match self {
             Self::Command(command) => Some(command.has_succeeded()),
             Self::Check(check) => Some(check.has_succeeded()),
+            Self::Repin(repin) => Some(repin.has_succeeded()),
             Self::Http(_) | Self::WebSocket(_) | Self::Stdio(_) => None,
         }
     }
@@ -107,6 +111,7 @@ impl Front {
             Self::Stdio(stdio) => stdio.handle_order(context, order),
             Self::Command(command) => command.handle_order(context, order),
             Self::Check(check) => check.handle_order(context, order),
+            Self::Repin(repin) => repin.handle_order(context, order),
         }
     }
 
@@ -114,7 +119,7 @@ impl Front {
         match self {
             Self::Http(http) => http.handle_timeout(context),
             Self::WebSocket(socket) => socket.handle_timeout(context),
-            Self::Stdio(_) | Self::Command(_) | Self::Check(_) => {}
+            Self::Stdio(_) | Self::Command(_) | Self::Check(_) | Self::Repin(_) => {}
         }
     }
 
@@ -124,7 +129,7 @@ impl Front {
             Self::Http(http) => http.refuse_and_close(context, fault),
             Self::WebSocket(socket) => socket.close_for_memory(context),
             Self::Stdio(stdio) => stdio.skip_line(context, fault),
-            Self::Command(_) | Self::Check(_) => {}
+            Self::Command(_) | Self::Check(_) | Self::Repin(_) => {}
         }
     }
 
@@ -134,7 +139,7 @@ impl Front {
             Self::WebSocket(socket) => Some(socket.channel.stream),
             Self::Stdio(stdio) => Some(stdio.channel.stream),
             Self::Command(command) => Some(command.channel.stream),
-            Self::Check(_) => None,
+            Self::Check(_) | Self::Repin(_) => None,
         };
         if let Some(stream) = stream {
             hub.handle_detached(stream, conn);

@@ -12,6 +12,8 @@ use crate::base::timers::{Timer, Timers};
 use crate::config::model::Config;
 use crate::limits;
 use crate::mcp::names::Secret;
+use crate::mcp::pins::{Definitions, PinKeeper};
+use crate::observe::audit_trail::AuditTrail;
 use crate::rpc::envelope::Envelope;
 use crate::rpc::fault::{Fault, INVALID_PARAMS};
 use crate::rpc::splice::Splice;
@@ -54,6 +56,8 @@ pub struct Context {
     pub timers: Timers<Alarm>,
     pub splice: Splice,
     pub origins: Origins,
+    pub pins: Option<Box<PinKeeper>>,
+    pub audit: Option<Box<AuditTrail>>,
     actions: VecDeque<Action>,
     random: Box<dyn FnMut() -> Secret>,
 }
@@ -61,6 +65,8 @@ pub struct Context {
 impl Context {
     pub fn new(config: Rc<Config>, budget: Budget, random: Box<dyn FnMut() -> Secret>) -> Self {
         Self {
+            pins: None,
+            audit: config.oversight.audit_file.is_some().then(Box::default),
             config,
             now: Time::ZERO,
             is_draining: false,
@@ -110,6 +116,13 @@ impl Context {
 
     pub fn stop_admitting(&mut self) {
         self.timers.clear(&mut self.admission_timer);
+    }
+
+    /// Makes these the server's pins, and has them saved. The error says why it stays as it was.
+    pub fn pin(&mut self, server: &str, definitions: Definitions) -> Result<(), &'static str> {
+        self.pins.as_mut().ok_or("there is no --pinFile")?.record(server, definitions)?;
+        self.act(Action::SavePins(server.into()));
+        Ok(())
     }
 
     pub fn secret(&mut self) -> Secret {
@@ -199,6 +212,10 @@ impl<S: Eq + Hash, T: Copy> BySecret<S, T> {
         if self.0.capacity() > 64 && self.0.len() < self.0.capacity() / 8 {
             self.0.shrink_to_fit();
         }
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = T> {
+        self.0.values().copied()
     }
 
     pub fn len(&self) -> usize {

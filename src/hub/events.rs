@@ -25,6 +25,10 @@ pub enum Step {
     Consult,
     /// Its server is known, and it passes that server's rules.
     Inspect,
+    /// The catalog says whether its tool is marked as read-only.
+    ReadMark,
+    /// Its user is asked whether it may run.
+    Confirm,
     /// It gets a link, and waits until that is ready.
     Dispatch(Schemas),
     /// It goes to its server, with the members that a later round adds to its parameters.
@@ -45,6 +49,8 @@ pub enum Step {
     Answer {
         backlog: Vec<Shared>,
     },
+    /// It is a parked call's retry, with the answer to the gateway's own question.
+    TakeConsent,
 
     /// It has ended, or waits for something.
     Rest,
@@ -143,6 +149,8 @@ pub enum Event {
     ListsInDoubt(LinkId),
     /// The merged endpoint's clients should hear that servers with these names have come, gone or changed.
     Announce(Vec<String>, Lists),
+    /// The pins have changed which of its tools are offered, and the clients of all its endpoints should hear.
+    ToolsChanged(ServerId),
 }
 
 impl Event {

@@ -23,9 +23,12 @@ use crate::base::text::{Frame, Text};
 use crate::config::fingerprint::Fingerprint;
 use crate::config::model::Config;
 use crate::config::remote::RemoteConfig;
+use crate::mcp::handshake::Terms;
 use crate::mcp::incoming::Incoming;
 use crate::mcp::listen::Lists;
 use crate::mcp::names::{EventId, Passport, Secret};
+use crate::mcp::pins::{Definitions, PinKeeper};
+use crate::observe::audit_trail::AuditTrail;
 use crate::observe::tracer::Tracer;
 use crate::rpc::envelope::{Clue, Envelope, Kind};
 use crate::rpc::fault::Fault;
@@ -105,7 +108,7 @@ impl Hub {
             pool: &self.pool,
             report: &self.report,
             tracer: self.tracer.as_deref(),
-            open_questions: self.questions.len(),
+            open_questions: self.questions.len() + self.calls.confirming_count(),
             evicted_clients: self.places.evicted(),
             catalog_bytes: (!self.catalog.is_empty()).then(|| self.catalog.held_bytes()),
         }
@@ -146,7 +149,7 @@ impl Hub {
                 self.dialogue().end_questions_of_call(id, end.outcome)?;
                 self.catalog.forget_call(id);
                 self.report.note_call(
-                    &self.cx,
+                    &mut self.cx,
                     &self.pool,
                     self.tracer.as_deref_mut(),
                     self.calls.get_mut(id)?,
@@ -193,6 +196,7 @@ impl Hub {
             Event::ListsChanged { link, lists, is_startup } => self.merged().note_change(link, lists, is_startup)?,
             Event::ListsInDoubt(link) => self.merged().doubt(link)?,
             Event::Announce(names, lists) => self.dialogue().announce_change(&names, lists)?,
+            Event::ToolsChanged(server) => self.dialogue().announce_tools(server)?,
         }
         Ok(())
     }
@@ -204,6 +208,9 @@ impl Hub {
                 Step::Resolve => self.pipeline().resolve(id, text, request),
                 Step::Consult => self.merged().consult(id, text, request),
                 Step::Inspect => self.pipeline().inspect(id, request),
+                Step::ReadMark => self.merged().read_mark(id, text, request),
+                Step::Confirm => self.dialogue().confirm(id, request),
+                Step::TakeConsent => self.dialogue().take_confirming_retry(id, request),
                 Step::Dispatch(schemas) => self.pipeline().dispatch(id, text, request, schemas),
                 Step::Forward(retry) => self.pipeline().forward(id, text, request, retry),
                 Step::Greet { greeting, tenure } => self.sessions().greet(id, &greeting, tenure, request),
@@ -551,9 +558,30 @@ impl Hub {
     }
 
     /// `conn` gets `Order::Tried` once the server has been started and stopped.
-    pub fn try_server(&mut self, conn: ConnId, server: ServerId) -> Result<(), Fault> {
+    pub fn try_server(&mut self, conn: ConnId, server: ServerId, terms: Option<Terms>) -> Result<(), Fault> {
         self.checker = Some(conn);
-        self.pool.start_trial(&mut self.cx, server)
+        self.pool.start_trial(&mut self.cx, server, terms)
+    }
+
+    pub fn pins(&self) -> Option<&PinKeeper> {
+        self.cx.pins.as_deref()
+    }
+
+    pub fn handle_pins(&mut self, pins: PinKeeper) {
+        self.run(|hub| hub.merged().replace_pins(pins)).ok();
+    }
+
+    pub fn repin(&mut self, server: &str, definitions: Definitions) -> Result<(), &'static str> {
+        self.cx.pin(server, definitions)
+    }
+
+    /// They could not be saved.
+    pub fn give_up_pins(&mut self, server: &str) {
+        self.run(|hub| hub.merged().give_up_pins(server)).ok();
+    }
+
+    pub fn audit_trail(&mut self) -> Option<&mut AuditTrail> {
+        self.cx.audit.as_deref_mut()
     }
 
     /// `None` while a server of the endpoint is still being tried.

@@ -57,6 +57,11 @@ pub fn check(hub: &Hub) {
     assert!(hub.clients.open_count() <= hub.config.limits.sessions);
     assert_eq!(hub.places.first_in_queue(), hub.clients.sessions_where(|it| it.is_queued()).into_iter().min());
     assert_eq!(hub.calls.parked_count(), hub.calls.ids_where(|call| call.is_parked()).len());
+    assert_eq!(hub.calls.confirming_count(), hub.calls.ids_where(|call| call.is_confirming()).len());
+    assert!(
+        hub.calls.iter().all(|(_, call)| !call.is_confirming() || call.link().is_none()),
+        "nothing starts before a yes"
+    );
     assert_eq!(hub.cx.pending_actions(), 0, "every action has been carried out");
 }
 

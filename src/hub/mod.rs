@@ -1,6 +1,7 @@
 //! Where fronts and backs meet, with no I/O and no clock. docs/architecture.md describes its parts.
 
 // What all parts share.
+mod auditing;
 mod caller;
 mod context;
 mod events;

@@ -6,6 +6,8 @@ use crate::base::message::Message;
 use crate::config::model::ServerConfig;
 use crate::mcp::headers::ParamHeaders;
 use crate::mcp::names::{EventId, Secret, SessionName, Visitor};
+use crate::mcp::pins::Definitions;
+use crate::mcp::rules::ToolOutline;
 use crate::mcp::tools::Pattern;
 use crate::mcp::version::{Era, Version};
 use crate::observe::spans::Trace;
@@ -96,10 +98,11 @@ pub struct Passed {
 
 #[derive(Default)]
 pub struct ToolCount {
-    /// How many tools the filter lets through.
-    pub offered: usize,
-    /// Their merged names, for `--check` alone.
+    /// The merged names of the tools that the filter lets through, and the outlines of all, for `--check` alone.
     pub names: Option<Vec<CompactString>>,
+    pub outlines: Vec<ToolOutline>,
+    /// With `--pinFile`, if the list is whole.
+    pub definitions: Option<Definitions>,
     /// The patterns of the filter that match no tool.
     pub unmatched: Vec<Pattern>,
     /// The list went past a limit, so the headers of some tools are not known.
@@ -147,6 +150,9 @@ pub enum Action {
     Back(LinkId, Command),
     /// What is to be kept of this server's lists has changed.
     SaveCatalog(ServerId),
+    /// The server of this name has new pins.
+    SavePins(String),
+    WriteAudit,
     Exit(u8),
 }
 

@@ -3,6 +3,7 @@
 
 use super::strings::{string, string_end};
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 fn value_end(bytes: &[u8], start: usize) -> Option<usize> {
     let mut at = start;
@@ -73,6 +74,15 @@ impl Member<'_> {
 pub fn members(object: &str) -> impl Iterator<Item = Member<'_>> {
     let mut values = Values::inside(object, '{');
     std::iter::from_fn(move || Some(Member { key: values.next()?, value: values.next()? }))
+}
+
+pub fn by_key(object: &str) -> BTreeMap<Cow<'_, str>, &str> {
+    members(object).filter_map(|member| Some((string(member.key)?, member.value))).collect()
+}
+
+pub fn object_of<'a>(members: impl IntoIterator<Item = Member<'a>>) -> String {
+    let members: Vec<String> = members.into_iter().map(|member| format!("{}:{}", member.key, member.value)).collect();
+    format!("{{{}}}", members.join(","))
 }
 
 pub fn is_object(value: &str) -> bool {

@@ -6,6 +6,7 @@ mod files;
 mod logins;
 mod observing;
 mod remotes;
+mod rules;
 
 pub use catalog::*;
 pub use children::*;
@@ -13,6 +14,7 @@ pub use files::*;
 pub use logins::*;
 pub use observing::*;
 pub use remotes::*;
+pub use rules::*;
 
 use std::time::Duration;
 

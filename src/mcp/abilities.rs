@@ -16,6 +16,7 @@ const ROOTS: u8 = 32;
 
 impl Abilities {
     pub const NONE: Self = Self(0);
+    pub const FORM: Self = Self(FORM);
     /// What a shared child is told, since its clients are not known yet.
     pub const COMMON: Self = Self(SAMPLING | FORM | ROOTS);
 

@@ -95,24 +95,36 @@ impl HeaderRules {
     }
 
     /// Each header that a call must carry, with the JSON value that it mirrors.
-    fn demanded<'a>(&'a self, tool: &str, arguments: &'a str) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
-        let rules = self.by_tool.get(tool).into_iter().flatten();
-        rules.map(|rule| (&*rule.header, json::at_path(arguments, &rule.path).filter(|&value| value != "null")))
+    fn demanded<'a>(
+        &'a self,
+        tool: &str,
+        arguments: &'a str,
+        fixed: &'a str,
+    ) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
+        self.by_tool.get(tool).into_iter().flatten().map(move |rule| {
+            let source = if json::get(fixed, &rule.path[0]).is_some() { fixed } else { arguments };
+            (&*rule.header, json::at_path(source, &rule.path).filter(|&value| value != "null"))
+        })
     }
 
     fn knows(&self, tool: &str, header: &str) -> bool {
         self.by_tool.get(tool).into_iter().flatten().any(|rule| rule.header.eq_ignore_ascii_case(header))
     }
 
-    fn mirror<'a>(&'a self, tool: &str, arguments: &'a str) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
-        self.demanded(tool, arguments).filter_map(|(header, value)| {
+    fn mirror<'a>(
+        &'a self,
+        tool: &str,
+        arguments: &'a str,
+        fixed: &'a str,
+    ) -> impl Iterator<Item = (&'a str, Cow<'a, str>)> {
+        self.demanded(tool, arguments, fixed).filter_map(|(header, value)| {
             let value = value.filter(|value| !value.starts_with(['{', '[']))?;
             Some((header, json::string(value).unwrap_or(Cow::Borrowed(value))))
         })
     }
 
     pub fn check(&self, tool: &str, arguments: &str, given: &ParamHeaders) -> Result<(), Fault> {
-        for (header, value) in self.demanded(tool, arguments) {
+        for (header, value) in self.demanded(tool, arguments, "") {
             let mut sent = given.iter().filter(|(name, _)| name.eq_ignore_ascii_case(header));
             let agrees = match (value, sent.next().map(|(_, sent)| headers::decode(sent)), sent.next()) {
                 (None, None, None) => true,
@@ -131,8 +143,14 @@ impl HeaderRules {
 }
 
 /// The header lines in which a request to a modern remote repeats its body. `given` is the client's own
-/// `Mcp-Param-*` headers, of which those that no rule explains are passed on as they came.
-pub fn mirrored_lines(request: &Incoming, rules: Option<&HeaderRules>, given: &ParamHeaders) -> Result<String, Fault> {
+/// `Mcp-Param-*` headers, of which those that no rule explains are passed on as they came. `fixed` is an object of the
+/// arguments that a tool rule sets.
+pub fn mirrored_lines(
+    request: &Incoming,
+    fixed: &str,
+    rules: Option<&HeaderRules>,
+    given: &ParamHeaders,
+) -> Result<String, Fault> {
     let mut lines = String::new();
     let mut add = |prefix: &str, name: &str, value: &str, is_encoded: bool| {
         if lines.len() + value.len() > HEAD_BYTES {
@@ -149,7 +167,9 @@ pub fn mirrored_lines(request: &Incoming, rules: Option<&HeaderRules>, given: &P
     }
     let tool = name.unwrap_or_default();
     let rules = rules.filter(|_| request.method == Method::CallTool);
-    for (header, value) in rules.iter().flat_map(|rules| rules.mirror(&tool, request.arguments.unwrap_or_default())) {
+    for (header, value) in
+        rules.iter().flat_map(|rules| rules.mirror(&tool, request.arguments.unwrap_or_default(), fixed))
+    {
         add("Mcp-Param-", header, &value, false)?;
     }
     for (header, value) in given.iter().filter(|(header, _)| !rules.is_some_and(|rules| rules.knows(&tool, header))) {
@@ -168,7 +188,7 @@ mod tests {
         rules.learn(&format!(r#"[{{"name":"go","inputSchema":{schema}}}]"#)).unwrap();
         let request = format!(r#"{{"jsonrpc":"2.0","id":1,{request}}}"#);
         let given = given.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        mirrored_lines(&Incoming::scan(&request).unwrap(), Some(&rules), &given)
+        mirrored_lines(&Incoming::scan(&request).unwrap(), "", Some(&rules), &given)
     }
 
     #[test]

@@ -13,14 +13,18 @@ pub mod level;
 pub mod links;
 pub mod listen;
 pub mod lists;
+pub mod lookalikes;
 pub mod marks;
 pub mod merged;
 pub mod merged_names;
 pub mod names;
 mod patterns;
+pub mod pins;
 pub mod read_only;
 pub mod repairs;
+pub mod rules;
 pub mod tasks;
+mod tool_filter;
 pub mod tools;
 pub mod version;
 

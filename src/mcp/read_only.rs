@@ -12,6 +12,10 @@ fn hash(name: &str) -> u32 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(name) as u32
 }
 
+pub fn is_marked(tool: &str) -> bool {
+    json::at_path(tool, &["annotations", "readOnlyHint"]) == Some("true")
+}
+
 impl ReadOnlyTools {
     /// `tools` is an array of their definitions.
     pub fn learn(&mut self, tools: &str) {
@@ -20,7 +24,7 @@ impl ReadOnlyTools {
         }
         for tool in json::elements(tools) {
             let hash = hash(&json::get_string(tool, "name").unwrap_or_default());
-            let is_read_only = json::at_path(tool, &["annotations", "readOnlyHint"]) == Some("true");
+            let is_read_only = is_marked(tool);
             match self.0.binary_search(&hash) {
                 Err(place) if is_read_only && self.0.len() < limits::READ_ONLY_TOOLS => self.0.insert(place, hash),
                 Ok(place) if !is_read_only => drop(self.0.remove(place)),

@@ -1,15 +1,19 @@
 //! Which tools a client sees and may call.
 
 use super::header_rules;
-use super::incoming::Incoming;
+use super::lookalikes::has_lookalike;
 use super::merged_names::Namespace;
-pub use super::patterns::{Pattern, ToolFilter, UnmatchedPatterns};
+pub use super::patterns::{Pattern, UnmatchedPatterns};
+use super::pins::PinKeeper;
+use super::rules::{MatchingRules, RuleOwner, ToolRule, schemas};
+pub use super::tool_filter::ToolFilter;
 use super::version::Era;
 use crate::base::text::clip;
-use crate::json;
+use crate::json::{self, Quoted};
 use crate::limits::{LABEL_BYTES, TOOLS_A_PAGE};
 use crate::rpc::fault::{Fault, INVALID_PARAMS};
 use crate::rpc::splice::Splice;
+use std::rc::Rc;
 
 /// All that decides which of one server's tools one caller has.
 #[derive(Clone, Copy)]
@@ -20,9 +24,30 @@ pub struct ToolAccess<'a> {
     pub unmatched: &'a UnmatchedPatterns,
 }
 
-impl ToolAccess<'_> {
+fn unavailable(message: String) -> Fault {
+    Fault::new(200, INVALID_PARAMS, message)
+}
+
+/// It does not say how the tool has changed, since that is the server's text and a model would read it.
+pub fn unpinned(tool: &str) -> Fault {
+    let tool = clip(tool, LABEL_BYTES);
+    unavailable(format!("Tool {tool} is not available: it is new or has changed, and --repin has not accepted it"))
+}
+
+/// A tool is named by the server's own name for it, unless it is said to be the offered one.
+impl<'a> ToolAccess<'a> {
     pub fn is_open(&self) -> bool {
         self.of_server.is_open() && self.of_caller.is_none()
+    }
+
+    /// A tool that a rule has renamed answers to both its names.
+    pub fn matches(&self, pattern: &Pattern, name: &str) -> bool {
+        let matches = |name| pattern.matches(self.names, name);
+        matches(name) || self.of_server.rules.new_name_of(name).is_some_and(matches)
+    }
+
+    pub fn note_page(&self, result: &str) {
+        self.unmatched.note_page(result, |pattern, name| self.matches(pattern, name));
     }
 
     pub fn permits(&self, name: Option<&str>) -> bool {
@@ -32,27 +57,35 @@ impl ToolAccess<'_> {
         // A server in C would read a name only up to its first NUL.
         let name = name.filter(|name| name.len() <= 8 * LABEL_BYTES && !name.contains(char::is_control));
         let mut filters = [self.of_server].into_iter().chain(self.of_caller);
-        name.is_some_and(|name| filters.all(|filter| filter.permits(self.names, name)))
+        name.is_some_and(|name| filters.all(|filter| filter.permits(|pattern| self.matches(pattern, name))))
     }
 
-    /// `own_name` is the JSON that the server will get in place of the request's name, if any.
-    pub fn check(&self, request: &Incoming, own_name: Option<&str>) -> Result<(), Fault> {
-        if self.is_open() {
-            return Ok(());
-        }
-        check_plain(request)?;
-        let name = own_name.or(request.name).and_then(json::string);
-        if is_call(request) && !self.permits(name.as_deref()) {
-            let name = clip(name.as_deref().unwrap_or_default(), LABEL_BYTES);
-            let flags = if self.of_caller.is_some() { "--callers" } else { "--allowTools, --denyTools" };
-            return Err(Fault::new(200, INVALID_PARAMS, format!("Tool {name} is not available ({flags})")));
-        }
-        Ok(())
+    /// `None` if the tool is hidden.
+    pub fn offered_name(&self, name: &'a str) -> Option<&'a str> {
+        self.of_server.rules.offered_name_of(name).filter(|_| self.permits(Some(name)))
     }
-}
 
-fn is_call(message: &Incoming) -> bool {
-    message.envelope.method.trim().eq_ignore_ascii_case("tools/call")
+    /// Returns the server's own name for the tool that is offered under this one.
+    pub fn check(&self, offered_name: Option<&'a str>) -> Result<&'a str, Fault> {
+        let shown = clip(offered_name.unwrap_or_default(), LABEL_BYTES);
+        let own_name = offered_name.and_then(|name| self.of_server.rules.own_name_of(name));
+        let own_name = own_name.ok_or_else(|| unavailable(format!("Unknown tool: {shown}")))?;
+        if self.permits(Some(own_name)) {
+            return Ok(own_name);
+        }
+        let flags = if self.of_caller.is_some() { "--callers" } else { "--allowTools, --denyTools" };
+        Err(unavailable(format!("Tool {shown} is not available ({flags})")))
+    }
+
+    pub fn rules_for(&self, name: &str) -> MatchingRules<'a> {
+        // Two tools may have swapped names, so an entry's own rules go by the old one alone.
+        let is_meant = |rule: &&Rc<ToolRule>| match rule.owner {
+            RuleOwner::Entry(_) => rule.pattern.matches(self.names, name),
+            RuleOwner::Group | RuleOwner::File | RuleOwner::Caller(_) => self.matches(&rule.pattern, name),
+        };
+        let filters = [self.of_server].into_iter().chain(self.of_caller);
+        MatchingRules(filters.flat_map(|filter| filter.rules.iter()).filter(is_meant).collect())
+    }
 }
 
 /// Ends a result's `content`, which is an array, with one more text block.
@@ -60,33 +93,6 @@ pub fn append_text(splice: &mut Splice, content: &str, text: &str) {
     let comma = if json::elements(content).next().is_some() { "," } else { "" };
     splice
         .replace(&content[content.len() - 1..], &format!(r#"{comma}{{"type":"text","text":{}}}]"#, json::Quoted(text)));
-}
-
-/// Refuses a message that a server could read as another than the gateway does.
-pub fn check_plain(message: &Incoming) -> Result<(), Fault> {
-    let envelope = &message.envelope;
-    let is_disguised_list =
-        envelope.method != "tools/list" && envelope.method.trim().eq_ignore_ascii_case("tools/list");
-    if envelope.method.contains(char::is_control)
-        || is_disguised_list
-        || has_lookalike(envelope.text, &["method", "params"])
-        || (is_call(message) && has_lookalike(envelope.params.unwrap_or_default(), &["name"]))
-    {
-        return Err(Fault::invalid_request("a key or method could be mistaken for another"));
-    }
-    Ok(())
-}
-
-/// Go's decoders match keys whatever their case, some also without `_` and `-`, and one in C stops at a NUL. So a
-/// server could read a member that the filter did not. No real key is long, so a long one counts without being read.
-fn has_lookalike(object: &str, names: &[&str]) -> bool {
-    json::members(object).any(|member| {
-        let key = Some(member.key).filter(|key| key.len() <= LABEL_BYTES).and_then(json::string);
-        key.is_none_or(|key| {
-            let folded = key.split('\0').next().unwrap_or_default().trim().to_uppercase().replace(['_', '-'], "");
-            names.iter().any(|&name| key != name && folded.eq_ignore_ascii_case(name))
-        })
-    })
 }
 
 /// What has to change in a list of tools on its way to one client.
@@ -99,6 +105,7 @@ pub struct ListView<'a> {
     pub checks_header_marks: bool,
     /// It goes before each name, and needs no escaping.
     pub prefix: &'a str,
+    pub pins: Option<&'a PinKeeper>,
 }
 
 impl<'a> ListView<'a> {
@@ -109,19 +116,21 @@ impl<'a> ListView<'a> {
             needs_object_output: (client, server) == (Era::Legacy, Era::Modern),
             checks_header_marks: server == Era::Modern && is_remote,
             prefix: "",
+            pins: None,
         }
     }
 
     pub fn edit(&self, splice: &mut Splice, result: &str) -> Result<(), Fault> {
-        self.filter.unmatched.note_page(self.filter.names, result);
+        self.filter.note_page(result);
+        let is_open = self.filter.is_open() && self.pins.is_none();
         let may_change = self.needs_object_output
             || self.checks_header_marks
             || !self.prefix.is_empty()
             || (self.hides_tasks && result.contains("taskSupport"));
-        if !may_change && self.filter.is_open() {
+        if !may_change && is_open {
             return Ok(());
         }
-        let is_ambiguous = !self.filter.is_open() && has_lookalike(result, &["tools"]);
+        let is_ambiguous = !is_open && has_lookalike(result, &["tools"]);
         let tools = match json::pick(result, &["tools"]) {
             Ok([None | Some("null")]) if !is_ambiguous => return Ok(()),
             Ok([Some(tools)]) if tools.starts_with('[') && !is_ambiguous => tools,
@@ -143,23 +152,36 @@ impl<'a> ListView<'a> {
         let needs_task = json::at_path(tool, &["execution", "taskSupport"])
             .and_then(json::string)
             .is_some_and(|it| it == "required");
-        if !self.filter.permits(name.as_deref()) || (self.hides_tasks && needs_task) {
+        let offered_name = name.as_deref().and_then(|name| self.filter.offered_name(name));
+        let is_hidden = offered_name.is_none() && !(self.filter.is_open() && self.pins.is_none());
+        let is_unpinned = || self.pins.is_some_and(|pins| !pins.accepts(self.filter.names.server, tool));
+        if is_hidden || is_unpinned() || (self.hides_tasks && needs_task) {
             return false;
         }
         if let Some(reason) = self.checks_header_marks.then(|| header_rules::rules_of(tool).err()).flatten() {
             log::warn!("Leaving out the tool {}: {reason}", name.unwrap_or_default());
             return false;
         }
-        if !self.prefix.is_empty()
-            && let Some(quote) = json::get(tool, "name").filter(|_| name.is_some()).map(|name| &name[..1])
+        if let Some((old, new)) = json::get(tool, "name").zip(offered_name)
+            && (!self.prefix.is_empty() || offered_name != name.as_deref())
         {
-            splice.replace(quote, &format!("\"{}", self.prefix));
+            splice.replace(old, &Quoted(&format!("{}{new}", self.prefix)).to_string());
         }
-        splice.retain(tool, |member| {
+        let rules = self.filter.rules_for(name.as_deref().unwrap_or_default());
+        let fixed_names = rules.fixed_names();
+        if let Some(schema) = (!fixed_names.is_empty()).then(|| schemas::input_schema(tool)).flatten() {
+            splice.replace(schema, &schemas::without_arguments(schema, &fixed_names));
+        }
+        let description = rules.description();
+        let mut tail = splice.retain(tool, |member| {
             let is_object_schema = || json::get_string(member.value, "type").is_some_and(|kind| kind == "object");
-            let is_hidden = self.hides_tasks && member.is("execution");
+            let is_hidden =
+                (self.hides_tasks && member.is("execution")) || (description.is_some() && member.is("description"));
             !(is_hidden || (self.needs_object_output && member.is("outputSchema") && !is_object_schema()))
         });
+        if let Some(description) = description {
+            splice.append(&mut tail, format_args!(r#""description":{}"#, Quoted(description)));
+        }
         true
     }
 }

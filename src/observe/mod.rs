@@ -1,5 +1,7 @@
 //! What operators see: traces, and the status as a page and as tables.
 
+pub mod audit_entry;
+pub mod audit_trail;
 pub mod spans;
 pub mod tables;
 pub mod trace_context;

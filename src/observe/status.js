@@ -132,6 +132,11 @@ function serverCard(server, endpoint) {
     failure.append(make('p', state === 'failing' ? state : 'soft', when, lastFailure.reason));
     if (lastFailure.stderr.length > 0) failure.append(make('pre', '', lastFailure.stderr.join('\n')));
   }
+  /** @type {Row[]} */
+  const changedTools = server.changedTools ?? [];
+  const hidden = changedTools.map((tool) =>
+    make('p', 'hanging', `The tool ${tool.name} is hidden. It ${tool.difference}`),
+  );
   // Every part is always there, so that none moves when another is filled.
   return card(
     name,
@@ -141,6 +146,7 @@ function serverCard(server, endpoint) {
     make('p', '', `calls ${calls} · errors ${errors} · tool errors ${toolErrors}${latency}${tail}`),
     make('p', 'soft', server.runs ? `runs ${server.runs}` : ''),
     failure,
+    make('div', '', ...hidden),
     snippet(name, endpoint.isMerged ? `/${encodeURIComponent(name)}` : '', { ...endpoint, ...server.endpoint }),
   );
 }

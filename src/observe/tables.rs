@@ -77,6 +77,13 @@ pub fn render(snapshot: &str) -> Option<String> {
         if matches!(&*cell(server, "state"), "off" | "hanging" | "queued") {
             text += &format!("\nServer {name} is {}: {}\n", cell(server, "state"), cell(server, "reason"));
         }
+        for tool in json::elements(json::get(server, "changedTools").unwrap_or_default()) {
+            text += &format!(
+                "\nServer {name} has the hidden tool {}, which {}\n",
+                cell(tool, "name"),
+                cell(tool, "difference")
+            );
+        }
         let Some(failure) = json::get(server, "lastFailure") else { continue };
         let ago = cell(failure, "agoMs");
         let reason = cell(failure, "reason");

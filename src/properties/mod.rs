@@ -3,6 +3,7 @@
 #[cfg(feature = "oauth")]
 mod callers;
 mod checks;
+mod tool_rules;
 
 use crate::config::model::Config;
 use crate::config::settings::Settings;

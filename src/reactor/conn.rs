@@ -54,7 +54,7 @@ impl Conn {
     }
 
     pub fn is_stdio(&self) -> bool {
-        matches!(self.front, Front::Stdio(_) | Front::Command(_) | Front::Check(_))
+        matches!(self.front, Front::Stdio(_) | Front::Command(_) | Front::Check(_) | Front::Repin(_))
     }
 
     /// Whether its front takes input now. A client that does not read its replies is not read either.

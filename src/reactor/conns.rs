@@ -43,17 +43,19 @@ impl<O: Os> Reactor<O> {
         self.print_with(open, Front::Command(front.ok_or(io::ErrorKind::OutOfMemory)?)).map(drop)
     }
 
-    /// `--check`, likewise.
+    /// `--check` or `--repin`, likewise.
     pub fn run_check(
         &mut self,
         open: impl FnOnce(&mut O, Token) -> io::Result<(Handle, Handle)>,
         confinement: &[String],
     ) -> io::Result<()> {
-        let id = self.print_with(open, Front::Check(Box::default()))?;
-        self.with_front(id, |front, context| {
-            if let Front::Check(check) = front {
-                check.begin(context, confinement);
-            }
+        let repins = self.io.config.oversight.repin.is_some();
+        let id =
+            self.print_with(open, if repins { Front::Repin(Box::default()) } else { Front::Check(Box::default()) })?;
+        self.with_front(id, |front, context| match front {
+            Front::Check(check) => check.begin(context, confinement),
+            Front::Repin(repin) => repin.begin(context),
+            _ => {}
         });
         Ok(())
     }

@@ -8,11 +8,11 @@ use crate::fetch::fetched::Fetched;
 use std::time::UNIX_EPOCH;
 
 impl<O: Os> Reactor<O> {
-    pub(super) fn set_tracer_clock(&mut self) {
-        if let Some(tracer) = &mut self.hub.tracer {
-            tracer.epoch =
-                self.io.os.wall_clock().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(self.io.now);
-        }
+    /// Spans and audit lines give the time of day, which may be set while the gateway runs.
+    pub(super) fn set_epochs(&mut self) {
+        let epoch = self.io.os.wall_clock().duration_since(UNIX_EPOCH).unwrap_or_default().saturating_sub(self.io.now);
+        self.hub.tracer.iter_mut().for_each(|tracer| tracer.epoch = epoch);
+        self.hub.audit_trail().into_iter().for_each(|trail| trail.epoch = epoch);
     }
 
     pub(super) fn export_spans(&mut self) {

@@ -34,6 +34,7 @@ mod parts;
 // The loop's steps.
 mod accept;
 mod accounts;
+mod audit_file;
 mod catalog_file;
 mod children;
 mod conns;
@@ -42,6 +43,7 @@ mod inquiry;
 #[cfg(test)]
 mod invariants;
 mod keys;
+mod pin_file;
 mod pressure;
 mod remotes;
 mod scrapes;

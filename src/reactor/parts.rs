@@ -18,6 +18,7 @@ use crate::config::fingerprint::Fingerprint;
 use crate::hub::Hub;
 use crate::hub::ports::{ConnId, LinkId, ServerId};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fs::File;
 use std::path::PathBuf;
 
 #[derive(Clone, Copy)]
@@ -28,6 +29,7 @@ pub(super) enum LoopAlarm {
     Pressure,
     SpareMemory,
     Catalog,
+    Audit,
     Shutdown,
 }
 
@@ -53,6 +55,8 @@ pub(super) enum ShutdownPhase {
 pub(super) struct Shutdown {
     pub phase: ShutdownPhase,
     pub code: u8,
+    /// A file that the gateway had to write has not been written.
+    pub has_failed: bool,
     pub lifeline: Option<Handle>,
     pub timer: Timer,
 }
@@ -72,6 +76,12 @@ pub(super) struct SavedCatalog {
     /// The files that have been written since the timer was set, and those that wait for it.
     pub just_written: BTreeSet<PathBuf>,
     pub unwritten: BTreeSet<PathBuf>,
+    pub timer: Timer,
+}
+
+#[derive(Default)]
+pub(super) struct AuditOutput {
+    pub file: Option<File>,
     pub timer: Timer,
 }
 
@@ -96,6 +106,7 @@ pub struct Reactor<O> {
     pub(super) listener: Listener,
     pub(super) accounts: Accounts,
     pub(super) catalog: SavedCatalog,
+    pub(super) audit: AuditOutput,
     pub(super) pressure: Pressure,
     pub(super) shutdown: Shutdown,
     pub(super) timers: Timers<LoopAlarm>,

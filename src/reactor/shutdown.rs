@@ -19,6 +19,7 @@ impl<O: Os> Reactor<O> {
             match signal {
                 libc::SIGCHLD => {}
                 libc::SIGHUP if self.io.config.is_reloadable() && !is_one_off => {
+                    self.reopen_audit_file();
                     if is_running {
                         self.reload().unwrap_or_else(|error| log::error!("The configuration stays as it was: {error}"));
                     }
@@ -45,6 +46,7 @@ impl<O: Os> Reactor<O> {
         if let Some(entry) = config.unserved.iter().find(|entry| is_served(&entry.name)) {
             return Err(entry.to_string());
         }
+        let pins = self.read_pins(&config)?;
         self.io.tls = TlsSettings::new(&config)?;
         config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         config.unserved.iter().for_each(|entry| log::error!("{entry}"));
@@ -53,6 +55,7 @@ impl<O: Os> Reactor<O> {
         self.io.os.learn_again(&config);
         self.io.config = Rc::new(config);
         self.hub.handle_config(self.io.config.clone());
+        pins.into_iter().for_each(|pins| self.hub.handle_pins(pins));
         self.load_catalog();
         self.obey();
         Ok(())
@@ -147,10 +150,12 @@ impl<O: Os> Reactor<O> {
                     && !self.supervisor.has_strays()
                     && (now >= since + limits::FAREWELL
                         || self.hub.tracer.as_ref().is_none_or(|tracer| !tracer.is_busy()))
+                    && self.hub.audit_trail().is_none_or(|trail| trail.is_empty())
                     && !self.logins.is_spending();
                 if is_overdue || (is_done && (is_log_flushed || now >= since + limits::TERM_DELAY)) {
                     self.timers.clear(&mut self.shutdown.timer);
-                    return Some(self.shutdown.code);
+                    let has_failed = !self.close_audit_file() || self.shutdown.has_failed;
+                    return Some(self.shutdown.code.max(has_failed.into()));
                 }
                 self.timers.set(&mut self.shutdown.timer, LoopAlarm::Shutdown, now + limits::RECHECK);
             }

@@ -50,6 +50,7 @@ impl<O: Os> Reactor<O> {
             listener: Listener::new(&io.config, &io.budget, file_limit),
             accounts: Default::default(),
             catalog: Default::default(),
+            audit: Default::default(),
             pressure: Default::default(),
             shutdown: Default::default(),
             timers: Default::default(),
@@ -63,6 +64,9 @@ impl<O: Os> Reactor<O> {
             date: (u64::MAX, String::new()),
             io,
         };
+        reactor.set_epochs();
+        reactor.start_audit()?;
+        reactor.read_pins(&reactor.io.config)?.into_iter().for_each(|pins| reactor.hub.handle_pins(pins));
         reactor.follow_accounts();
         reactor.load_catalog();
         reactor.hub.start_servers();
@@ -147,7 +151,7 @@ impl<O: Os> Reactor<O> {
         self.hub.handle_time(self.io.now);
         if self.date.0 != self.io.now.as_secs() {
             self.date = (self.io.now.as_secs(), httpdate::fmt_http_date(self.io.os.wall_clock()));
-            self.set_tracer_clock();
+            self.set_epochs();
         }
     }
 
@@ -209,6 +213,7 @@ impl<O: Os> Reactor<O> {
                 LoopAlarm::Pressure => self.relieve_pressure(),
                 LoopAlarm::SpareMemory => self.io.budget.drop_spare(),
                 LoopAlarm::Catalog => self.write_waiting_catalogs(),
+                LoopAlarm::Audit => self.write_audit(),
                 LoopAlarm::Shutdown => {}
             }
             self.obey();
@@ -272,6 +277,8 @@ impl<O: Os> Reactor<O> {
                 None => self.command_remote(link, command),
             },
             Action::SaveCatalog(server) => self.save_catalog(server),
+            Action::SavePins(server) => self.save_pins(&server),
+            Action::WriteAudit => self.write_audit(),
             Action::Exit(code) => self.begin_shutdown(code, Time::ZERO),
         }
     }

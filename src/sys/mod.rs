@@ -11,6 +11,7 @@ pub mod folders;
 pub mod landlock;
 pub mod lookup;
 pub mod note;
+pub mod paths;
 pub mod pipes;
 pub mod process;
 pub mod procfs;

@@ -17,6 +17,16 @@ pub fn is_hangup_ignored() -> bool {
     }
 }
 
+/// A write past `ulimit -f` then fails like one to a full disk, and does not end the gateway.
+pub fn survive_file_size_limit() {
+    // SAFETY: the set is initialised before use, and no handler is installed.
+    unsafe {
+        let mut set: libc::sigset_t = std::mem::zeroed();
+        libc::sigaddset(&raw mut set, libc::SIGXFSZ);
+        libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
+    }
+}
+
 impl Signals {
     pub fn block() -> io::Result<Self> {
         // SAFETY: the set is initialised before use, no handler is installed, and the new descriptor is ours alone.

@@ -32,5 +32,6 @@ mod spares;
 mod sse_front;
 mod stateless;
 mod streamable_replies;
+mod tool_rules;
 mod websocket_front;
 mod without_pidfds;

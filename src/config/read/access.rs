@@ -20,10 +20,11 @@ use std::rc::Rc;
 
 impl Access {
     /// `file_keys` are those of the servers file, each with the servers that it opens. It also returns what the callers
-    /// file takes values from, with the files of tokens.
+    /// file takes values from, with the files of tokens. `tokens` gets the text of each static token.
     pub(super) fn new(
         settings: &Settings,
         file_keys: &[(String, Option<Vec<String>>)],
+        tokens: &mut Vec<String>,
         warnings: &mut Vec<String>,
     ) -> Result<(Self, Mentions), String> {
         let mapping = |pair: &String| {
@@ -34,7 +35,7 @@ impl Access {
                 .ok_or("--headerToEnv takes HEADER=VARIABLE")
         };
         let callers = settings.text("callers").map(|path| Callers::load(Path::new(path), settings)).transpose()?;
-        let holders = holders(settings, file_keys, callers.as_ref())?;
+        let holders = holders(settings, file_keys, callers.as_ref(), tokens)?;
         let mut mentions = callers.as_ref().map(|callers| callers.mentions.clone()).unwrap_or_default();
         mentions.files.extend(settings.list("authTokenFile").into_iter().flatten().map(PathBuf::from));
         let mut access = Self {
@@ -81,7 +82,8 @@ impl Access {
     }
 }
 
-fn checked_digest(place: &str, token: &str) -> Result<TokenDigest, String> {
+fn checked_digest(place: &str, token: &str, texts: &mut Vec<String>) -> Result<TokenDigest, String> {
+    texts.push(token.trim().into());
     match token.trim() {
         "" => Err(format!("{place}: the token is empty")),
         // An unquoted "Bearer TOKEN" would make that well-known word a token.
@@ -91,11 +93,11 @@ fn checked_digest(place: &str, token: &str) -> Result<TokenDigest, String> {
     }
 }
 
-fn plain_tokens(settings: &Settings) -> Result<Vec<TokenDigest>, String> {
+fn plain_tokens(settings: &Settings, texts: &mut Vec<String>) -> Result<Vec<TokenDigest>, String> {
     let mut tokens = Vec::new();
     if let Some(given) = settings.list("authToken") {
         for token in given.iter().map(String::as_str).chain(given.is_empty().then_some("")) {
-            tokens.push(checked_digest("--authToken", token)?);
+            tokens.push(checked_digest("--authToken", token, texts)?);
         }
     }
     for path in settings.list("authTokenFile").unwrap_or_default() {
@@ -104,7 +106,7 @@ fn plain_tokens(settings: &Settings) -> Result<Vec<TokenDigest>, String> {
             return Err(format!("--authTokenFile: {path} holds no token"));
         }
         for (number, token) in lines {
-            tokens.push(checked_digest(&format!("{path}, line {number}"), &token)?);
+            tokens.push(checked_digest(&format!("{path}, line {number}"), &token, texts)?);
         }
     }
     Ok(tokens)
@@ -114,20 +116,21 @@ fn holders(
     settings: &Settings,
     file_keys: &[(String, Option<Vec<String>>)],
     callers: Option<&Callers>,
+    texts: &mut Vec<String>,
 ) -> Result<Holders, String> {
     let mut holders = Holders::default();
-    let plain = plain_tokens(settings)?;
+    let plain = plain_tokens(settings, texts)?;
     for (number, &token) in (1..).zip(&plain) {
         holders.add(token, &format!("token-{number}"), None);
     }
     for (number, (key, servers)) in (plain.len() + 1..).zip(file_keys) {
-        let token = checked_digest("a key in the file of --config", key)?;
+        let token = checked_digest("a key in the file of --config", key, texts)?;
         let rights = servers.clone().map(|servers| Rc::new(Rights { servers: Some(servers), ..Rights::default() }));
         holders.add(token, &format!("token-{number}"), rights);
     }
     for rule in callers.iter().flat_map(|callers| &callers.by_token) {
         let place = format!("--callers: caller \"{}\"", rule.name.escape_debug());
-        let token = checked_digest(&place, &rule.token)?;
+        let token = checked_digest(&place, &rule.token, texts)?;
         if let Some(other) = holders.find(&token) {
             return Err(format!("{place} has the same token as {}, so its rights would be in doubt", other.name));
         }

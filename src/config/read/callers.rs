@@ -4,6 +4,7 @@ use super::allowance::Allowance;
 use super::dialect::Dialect;
 use super::formats;
 use super::mentions::Mentions;
+use super::tool_rules::RuleReader;
 use super::variables::{Expander, Locals, TextUse};
 use crate::config::command::is_variable_name;
 use crate::config::identity::{JwtRule, Rights};
@@ -11,6 +12,7 @@ use crate::config::remote::{Headers, set_header};
 use crate::config::settings::Settings;
 use crate::config::text_file::read_text;
 use crate::config::units;
+use crate::mcp::rules::RuleOwner;
 use serde_json::Value;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,13 +20,14 @@ use std::ffi::CString;
 use std::path::Path;
 use std::rc::Rc;
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "token",
     "subject",
     "claims",
     "servers",
     "allowTools",
     "denyTools",
+    "toolRules",
     "callsPerMinute",
     "maxChildren",
     "env",
@@ -126,6 +129,10 @@ impl CallerEntry<'_> {
         rights.headers = self.headers(rights.servers.as_deref())?;
         self.patterns("allowTools")?.inspect(|patterns| rights.tools.allow_only(patterns));
         self.patterns("denyTools")?.inspect(|patterns| rights.tools.deny_by_any_name(patterns));
+        rights
+            .tools
+            .rules
+            .add(RuleReader { owner: RuleOwner::Caller(name.into()), variables: self.variables }.read(self.value)?);
         Ok(rights)
     }
 

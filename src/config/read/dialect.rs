@@ -118,7 +118,17 @@ fn places(root: &Value) -> Vec<&Value> {
 
 /// Every entry, those that lose to another of their name too, and the keys for the gateway as a whole.
 pub fn server_parts(root: &Value) -> impl Iterator<Item = Value> {
-    let own = ["apiKey", "apiKeyFile", "authToken", "authTokenFile", "mcpProxy", "headers", "oauth2Bearer", "env"];
+    let own = [
+        "apiKey",
+        "apiKeyFile",
+        "authToken",
+        "authTokenFile",
+        "mcpProxy",
+        "headers",
+        "oauth2Bearer",
+        "env",
+        "toolRules",
+    ];
     let own = own.into_iter().filter_map(|key| Some(serde_json::json!({key: root.get(key)?})));
     places(root).into_iter().cloned().chain(own)
 }

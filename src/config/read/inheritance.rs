@@ -3,10 +3,11 @@
 use super::mentions::Mentions;
 use crate::config::access::Access;
 use crate::config::command::Launch;
-use crate::config::protections::{self, SHORTEST_SECRET};
+use crate::config::protections;
 use crate::config::remote::{self, Route};
 use crate::config::sandbox::CERTIFICATE_VARIABLES;
 use crate::config::settings::{API_KEY_VARIABLE, Environment, VARIABLE_PREFIX};
+use crate::limits::SHORTEST_SECRET;
 use std::collections::BTreeSet;
 use std::ffi::{CString, OsStr};
 use std::rc::Rc;

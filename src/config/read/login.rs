@@ -35,8 +35,8 @@ pub(super) fn login_command(settings: &Settings, servers: &mut ReadServers) -> R
     if !HAS_OAUTH {
         return Err(format!("{flag}: this build lacks the oauth feature"));
     }
-    if settings.is_on("check")? {
-        return Err(format!("give {flag} or --check, not both"));
+    if settings.is_check()? {
+        return Err(format!("give {flag} without --check and --repin"));
     }
     match (names, settings.text("config")) {
         ([], None) => {}
@@ -82,7 +82,7 @@ pub(super) fn check_caller(
             "each caller has its own login here; name one with --caller"
         }
         None => return Ok(()),
-        Some(_) if login_command.is_none() && !is_one_off && !settings.is_on("check")? => {
+        Some(_) if login_command.is_none() && !is_one_off && !settings.is_check()? => {
             "--caller is for --login, --logout, --check, --list and --call; the file of callers is --callers"
         }
         Some(_) if !has_own_logins => {

@@ -11,6 +11,7 @@ mod env_file;
 mod formats;
 mod gate;
 pub mod inheritance;
+mod known_secrets;
 mod login;
 mod mentions;
 mod oauth;
@@ -22,11 +23,12 @@ mod sandbox;
 mod servers;
 mod servers_file;
 mod telemetry;
+mod tool_rules;
 mod variables;
 
 use super::access::Access;
 use super::mode::Mode;
-use super::model::{Config, Limits, Output, ServerConfig, Source, SpareCount};
+use super::model::{Config, Limits, Output, ServerConfig, Source, SpareCount, Unserved};
 use super::one_off::OneOff;
 use super::remote;
 use super::sandbox::Sandbox;
@@ -34,6 +36,7 @@ use super::settings::Settings;
 use super::settings::catalog::CatalogConfig;
 use super::settings::catalog::NO_CATALOG_FILE;
 use super::settings::http::{Endpoints, HttpConfig};
+use super::settings::oversight::Oversight;
 use super::settings::policy::Policy;
 use super::settings::switches::Switches;
 use super::telemetry::TraceConfig;
@@ -67,7 +70,8 @@ impl Config {
         let listening_file = file.as_ref().filter(|_| listens);
         let settings = listening_file.map_or_else(|| Ok(settings.clone()), |file| file.beneath(&settings))?;
         let mut keys = listening_file.map(|file| file.keys(&settings)).transpose()?.unwrap_or_default();
-        let (mut access, of_callers) = Access::new(&settings, &keys.keys, &mut warnings)?;
+        let mut tokens = Vec::new();
+        let (mut access, of_callers) = Access::new(&settings, &keys.keys, &mut tokens, &mut warnings)?;
         let endpoints = listening_file
             .map(|file| file.endpoints(&settings, &headers, &mut access, &mut keys.unlocked, &mut warnings));
         let mut servers = match is_inquiry {
@@ -82,7 +86,13 @@ impl Config {
         let login_command = login::login_command(&settings, &mut servers)?;
         login::check_caller(&settings, &servers.served, &access, login_command, one_off.is_some())?;
         let ReadServers { served: servers, unserved, left_out, mentions, .. } = servers;
-        watch_callers_patterns(&servers, &access);
+        watch_callers_patterns(&servers, &access, settings.is_check()?);
+        let oversight = Oversight::from_flags(&settings)?;
+        check_repinned_names(&oversight, &servers, &unserved)?;
+        let has_rules =
+            servers.iter().map(|it| &it.policy.tools).chain(access.tool_filters()).any(|it| !it.rules.is_empty());
+        let secrets = (oversight.has_files() || has_rules)
+            .then(|| known_secrets::gather(&settings, &servers, &access, &mentions, &tokens));
         login::check_unused_flags(&settings, &servers, &mut warnings)?;
         let is_bridge = !is_from_file && servers.iter().all(ServerConfig::is_remote);
         let output = if one_off.is_some() { Output::Stdio } else { Output::from_flags(&settings, is_bridge)? };
@@ -97,7 +107,7 @@ impl Config {
             .unwrap_or_else(|| Endpoints { response_headers: remote::header_lines(&headers), rules: BTreeMap::new() });
         let mut http = HttpConfig::from_flags(&settings, output, endpoints, access.demands_token())?;
         http.mounts = file.as_ref().map(|file| file.mounts(&http, &servers, &mut warnings)).unwrap_or_default();
-        let merges = is_from_file && !settings.is_on("check")?;
+        let merges = is_from_file && !settings.is_check()?;
         let groups = file.iter().filter(|_| merges).flat_map(ServersFile::groups);
         let groups = groups.filter(|(name, _)| !keys.unlocked.contains_key(*name));
         let groups = groups.map(|(name, members)| merged(&settings, name, Some(members))).collect::<Result<_, _>>()?;
@@ -124,7 +134,9 @@ impl Config {
             limits: Limits::from_flags(&settings)?,
             ca_files: ca_files.into_iter().flatten().map(PathBuf::from).collect(),
             switches: Switches::from_flags(&settings)?,
-            check: settings.is_on("check")?,
+            oversight,
+            secrets: Rc::new(secrets.unwrap_or_default()),
+            check: settings.is_check()?,
             login_command,
             one_off,
             traces,
@@ -186,6 +198,9 @@ fn what_has_no_effect(
             ));
         }
     }
+    if settings.text("catalogFile").is_some_and(|file| file != NO_CATALOG_FILE) && settings.text("pinFile").is_some() {
+        warnings.push("Ignoring --catalogFile, since --pinFile has every start read the servers' present tools".into());
+    }
     let has_catalog = settings.text("config").is_some() || servers.iter().any(|server| server.policy.caches_lists());
     if settings.text("catalogFile").is_some_and(|file| file != NO_CATALOG_FILE) && !has_catalog {
         warnings.push("--catalogFile has nothing to keep without --cacheLists or --config".into());
@@ -222,14 +237,24 @@ fn withhold_secrets(
     warnings.extend(withheld);
 }
 
-fn watch_callers_patterns(servers: &[ServerConfig], access: &Access) {
+fn check_repinned_names(oversight: &Oversight, servers: &[ServerConfig], unserved: &[Unserved]) -> Result<(), String> {
+    let mut names = oversight.repin.iter().flatten();
+    let Some(name) = names.find(|name| servers.iter().all(|server| server.name != **name)) else { return Ok(()) };
+    let served: Vec<&str> = servers.iter().map(|server| &*server.name).collect();
+    let unknown = || format!("--repin: no server is named \"{name}\"; the servers are {}", served.join(", "));
+    Err(unserved.iter().find(|entry| entry.name == *name).map_or_else(unknown, Unserved::to_string))
+}
+
+/// `--check` has its own report of rules.
+fn watch_callers_patterns(servers: &[ServerConfig], access: &Access, is_check: bool) {
     let by_name: BTreeMap<&String, &UnmatchedPatterns> = servers.iter().map(|it| (&it.name, &it.unmatched)).collect();
     for (caller, rights) in access.all_rights().filter(|(_, rights)| !rights.tools.is_open()) {
         let usable: Vec<&UnmatchedPatterns> = match &rights.servers {
             Some(names) => BTreeSet::from_iter(names).iter().filter_map(|name| by_name.get(name).copied()).collect(),
             None => by_name.values().copied().collect(),
         };
-        UnmatchedPatterns::watch(&format!("caller \"{caller}\""), &rights.tools, &usable);
+        let patterns = rights.tools.patterns().into_iter().chain(rights.tools.rule_patterns().filter(|_| !is_check));
+        UnmatchedPatterns::watch(&format!("caller \"{caller}\""), patterns.collect(), &usable);
     }
 }
 

@@ -15,7 +15,8 @@ const INQUIRY_FLAGS: [&str; 4] = ["caFile", "logLevel", "logFormat", "debuggable
 impl OneOff {
     pub(super) fn take_from(settings: &mut Settings) -> Result<Option<Self>, String> {
         let is_given = |flag: &&str| settings.list(flag).is_some_and(|values| values != ["false"]);
-        let given: Vec<&str> = FLAGS.into_iter().chain(["check", "login", "logout"]).filter(is_given).collect();
+        let given: Vec<&str> =
+            FLAGS.into_iter().chain(["check", "repin", "login", "logout"]).filter(is_given).collect();
         match given[..] {
             [first, second, ..] if FLAGS.contains(&first) => Err(format!("give --{first} or --{second}, not both")),
             ["list"] => Ok(settings.is_on("list")?.then_some(Self::Tools(ToolCommand::List))),

@@ -36,6 +36,8 @@ impl CatalogConfig {
         }
         let store = match file {
             Some(NO_CATALOG_FILE) => None,
+            // A list from the last run would hide what has changed since.
+            _ if settings.text("pinFile").is_some() => None,
             Some(file) => Some(CatalogStore::File(file.into())),
             // A command shows what the servers offer now.
             None if settings.is_command() => None,

@@ -4,6 +4,7 @@
 pub mod catalog;
 pub mod http;
 pub mod limits;
+pub mod oversight;
 pub mod policy;
 pub mod switches;
 
@@ -86,6 +87,11 @@ impl Settings {
 
     pub fn is_on(&self, name: &str) -> Result<bool, String> {
         Ok(self.switch(name)? == Some(true))
+    }
+
+    /// Whether the gateway only starts each server to see what it offers, and exits.
+    pub fn is_check(&self) -> Result<bool, String> {
+        Ok(self.is_on("check")? || self.list("repin").is_some())
     }
 
     pub fn time(&self, name: &str) -> Result<Option<Duration>, String> {

@@ -1,11 +1,13 @@
 //! The record of a call, its states and its deadline.
 
+use super::ruled::Ruling;
 use super::speaker::Speaker;
 use crate::base::Time;
 use crate::base::budget::{Charge, Pool};
 use crate::base::message::Message;
 use crate::base::text::{Shared, Text, clip};
 use crate::base::timers::Timer;
+use crate::hub::auditing;
 use crate::hub::context::{Alarm, Context};
 use crate::hub::events::Reply;
 use crate::hub::facts::{Client, Outcome, Patience};
@@ -19,9 +21,11 @@ use crate::mcp::listen::Lists;
 use crate::mcp::meta::SUBSCRIPTION;
 use crate::mcp::names::Secret;
 use crate::mcp::version::Era;
+use crate::observe::audit_entry::AuditEntry;
 use crate::observe::spans::Trace;
 use crate::rpc::fault::Fault;
 use compact_str::CompactString;
+use std::borrow::Cow;
 
 /// One sending of the request.
 pub(super) struct Attempt {
@@ -38,6 +42,8 @@ pub(super) enum ParkedOn {
     Answers { attempt: Attempt, backlog: Vec<Shared> },
     /// A modern child has finished its round. This is its own `requestState`, as JSON.
     Retry { server_state: Option<Shared> },
+    /// The gateway has asked whether this request may run.
+    Consent { request: Shared },
 }
 
 pub(super) struct Round {
@@ -117,8 +123,10 @@ pub struct Call {
     server: ServerId,
     /// If it came to the merged endpoint. `server` is the same until the call has found its own.
     merged_endpoint: Option<ServerId>,
-    /// The JSON that its server gets in place of a merged name.
+    /// The JSON of the name that it called, without a prefix, if that had one.
     own_name: Option<CompactString>,
+    pub(super) ruling: Option<Box<Ruling>>,
+    pub audit: Option<Box<AuditEntry>>,
     marked_server: Option<ServerId>,
     session: Option<SessionId>,
     /// Its session's `initialize`.
@@ -173,6 +181,8 @@ impl Call {
             server: sender.server,
             merged_endpoint: None,
             own_name: None,
+            ruling: None,
+            audit: auditing::begin(cx, &sender.caller, request),
             marked_server: sender.marked_server.take(),
             session: sender.session,
             initialize: None,
@@ -223,8 +233,18 @@ impl Call {
         self.own_name = own_name;
     }
 
+    /// The JSON that its server gets in place of the name in the request.
     pub fn own_name(&self) -> Option<&str> {
-        self.own_name.as_deref()
+        self.ruling.as_ref().and_then(|ruling| ruling.own_name.as_deref()).or(self.own_name.as_deref())
+    }
+
+    pub fn own_tool<'a>(&'a self, request: &Incoming<'a>) -> Option<Cow<'a, str>> {
+        json::string(self.own_name().or(request.name)?)
+    }
+
+    /// The tool as its server's own endpoint offers it, without a prefix.
+    pub fn offered_tool<'a>(&'a self, request: &Incoming<'a>) -> Option<Cow<'a, str>> {
+        json::string(self.own_name.as_deref().or(request.name)?)
     }
 
     /// Its request named something with the mark of this server, which is its own from now on.
@@ -326,7 +346,7 @@ impl Call {
             Stage::Sent(attempt) | Stage::Gathering(attempt) => Some(attempt),
             Stage::Parked { on, .. } => match &**on {
                 ParkedOn::Answers { attempt, .. } => Some(attempt),
-                ParkedOn::Retry { .. } => None,
+                ParkedOn::Retry { .. } | ParkedOn::Consent { .. } => None,
             },
             Stage::Arriving | Stage::Held { .. } | Stage::BetweenRounds(_) | Stage::Listening { .. } => None,
         }
@@ -344,6 +364,11 @@ impl Call {
         match &self.stage {
             Stage::Held { request } => Some(request),
             Stage::BetweenRounds(round) => Some(&round.request),
+            Stage::Parked { on, .. } => match &**on {
+                ParkedOn::Consent { request } => Some(request),
+                ParkedOn::Answers { attempt, .. } => attempt.request.as_ref(),
+                ParkedOn::Retry { .. } => None,
+            },
             _ => self.attempt()?.request.as_ref(),
         }
     }

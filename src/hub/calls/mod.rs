@@ -8,6 +8,8 @@ mod registry;
 mod reply;
 mod request;
 mod rounds;
+mod ruled;
+mod ruling;
 mod speaker;
 
 #[cfg(test)]
@@ -18,4 +20,5 @@ pub use parking::Resumed;
 pub use registry::Calls;
 pub use reply::Meaning;
 pub use request::SessionFacts;
+pub use ruled::Consent;
 pub use speaker::Speaker;

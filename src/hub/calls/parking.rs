@@ -29,6 +29,8 @@ pub enum Resumed {
     Forward(Message),
     /// The retry holds a legacy server's answers, and never reaches it, or the tool would run twice.
     Answers { backlog: Vec<Shared> },
+    /// The retry holds the user's answer, and the request that was kept is the one to run.
+    Consent,
 }
 
 impl Call {
@@ -217,6 +219,10 @@ impl Calls {
             ParkedOn::Answers { attempt, backlog } => {
                 call.stage = Stage::Sent(attempt);
                 Ok(Resumed::Answers { backlog })
+            }
+            ParkedOn::Consent { request } => {
+                call.stage = Stage::Held { request };
+                Ok(Resumed::Consent)
             }
             ParkedOn::Retry { server_state } => {
                 let mut restored = Message::new(&cx.budget, Pool::Request);

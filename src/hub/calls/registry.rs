@@ -2,6 +2,7 @@
 
 use super::call::Call;
 use super::call::Stage;
+use super::ruled::Consent;
 use super::speaker::Speaker;
 use crate::base::arena::Arena;
 use crate::base::bug::Checked;
@@ -19,6 +20,8 @@ use std::hash::RandomState;
 pub struct Calls {
     pub(super) calls: Arena<CallId, Call>,
     pub(super) parked: BySecret<Secret, CallId>,
+    /// Those whose users are being asked, by the question's id.
+    pub(super) confirming: BySecret<Secret, CallId>,
     /// Open `subscriptions/listen` requests.
     listeners: BTreeSet<(ServerId, CallId)>,
     pub(super) digest_key: RandomState,
@@ -52,6 +55,9 @@ impl Calls {
     pub fn remove(&mut self, cx: &mut Context, id: CallId) -> Checked {
         let call = self.calls.require_mut(id)?;
         cx.timers.clear(&mut call.timer);
+        if let Consent::Asked(secret) = call.consent() {
+            self.confirming.remove(&secret);
+        }
         match call.stage {
             Stage::Parked { secret, .. } => self.parked.remove(&secret),
             Stage::Listening { .. } => drop(self.listeners.remove(&(call.server(), id))),

@@ -1,6 +1,7 @@
 //! What a server's reply or progress means for its call, and how the client must see it.
 
 use super::call::Call;
+use super::ruled::Consent;
 use crate::base::budget::Pool;
 use crate::base::message::Message;
 use crate::base::text::Text;
@@ -39,6 +40,8 @@ pub enum Meaning<'a> {
 impl Call {
     pub fn read_reply<'a>(&mut self, from: Destination, reply: &Envelope<'a>) -> Result<Meaning<'a>, Fault> {
         let is_remote = from.config.is_remote();
+        // Its retry must be known as the same call, or the user would be asked in every round.
+        let is_confirmed = self.consent() == Consent::Given;
         let error = reply.error_code();
         if let Some(trace) = self.trace_mut() {
             let is_tool_error = reply.result.and_then(|result| json::get(result, "isError")) == Some("true");
@@ -53,11 +56,11 @@ impl Call {
                 Meaning::NextRound(result)
             }
             (Era::Modern, Era::Modern, Some(result))
-                if !is_remote
+                if (!is_remote || is_confirmed)
                     && self.method.may_need_input()
                     && for_legacy_client::needs_input(result).unwrap_or(false) =>
             {
-                if from.role == Role::Request {
+                if from.role == Role::Request || is_confirmed {
                     Meaning::NeedsRetry(result)
                 } else {
                     Meaning::AwaitsRetry
@@ -82,7 +85,8 @@ impl Call {
         if reply.error.is_some() {
             return if self.is_probe(reply.error_code()) { Outcome::Unsupported } else { Outcome::Error };
         }
-        let is_shown = self.method == Method::CallTool && (cx.reports_calls() || cx.config.http.metrics_path.is_some());
+        let is_shown = self.method == Method::CallTool
+            && (cx.reports_calls() || cx.audit.is_some() || cx.config.http.metrics_path.is_some());
         let has_failed = is_shown && reply.result.and_then(|result| json::get(result, "isError")) == Some("true");
         if has_failed { Outcome::ToolError } else { Outcome::Ok }
     }
@@ -119,6 +123,7 @@ impl Call {
         if self.method == Method::ListTools {
             let access = from.config.tool_access(self.caller().tools());
             let mut view = ListView::new(access, self.era(), from.era(), hides_tasks, from.config.is_remote());
+            view.pins = cx.pins.as_deref();
             if !self.is_merged() {
                 view.prefix = &from.config.policy.tool_prefix;
             }

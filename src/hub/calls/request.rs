@@ -2,6 +2,7 @@
 
 use super::call::{Attempt, Call, Stage};
 use super::registry::Calls;
+use super::ruled::Consent;
 use crate::base::budget::Pool;
 use crate::base::message::Message;
 use crate::base::text::{Shared, Text};
@@ -9,12 +10,12 @@ use crate::config::model::ServerConfig;
 use crate::hub::context::Context;
 use crate::hub::facts::{Destination, Role};
 use crate::hub::ports::CallId;
-use crate::json;
 use crate::mcp::abilities::Abilities;
 use crate::mcp::handshake::hide_tasks;
 use crate::mcp::header_rules::{self, HeaderRules};
 use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::level::Level;
+use crate::mcp::rules::schemas;
 use crate::mcp::version::Era;
 use crate::mcp::{for_legacy_client, for_modern_client, merged};
 use crate::rpc::fault::Fault;
@@ -53,8 +54,7 @@ impl Call {
         rules: Option<&HeaderRules>,
     ) -> Result<String, Fault> {
         if let (Method::CallTool, Some(rules), Some(given)) = (self.method, rules, &self.param_headers) {
-            let tool = self.own_name().map_or_else(|| request.subject(), json::string);
-            rules.check(&tool.unwrap_or_default(), request.arguments.unwrap_or_default(), given)?;
+            rules.check(&self.own_tool(request).unwrap_or_default(), request.arguments.unwrap_or_default(), given)?;
         }
         if to.era() == Era::Legacy || !to.config.is_remote() {
             return Ok(String::new());
@@ -63,10 +63,11 @@ impl Call {
         match self.own_name() {
             Some(name) => header_rules::mirrored_lines(
                 &Incoming { name: Some(name), ..Incoming::scan(request.envelope.text)? },
+                self.fixed_arguments(),
                 rules,
                 &given,
             ),
-            None => header_rules::mirrored_lines(request, rules, &given),
+            None => header_rules::mirrored_lines(request, self.fixed_arguments(), rules, &given),
         }
     }
 
@@ -146,8 +147,11 @@ impl Calls {
         {
             cx.splice.replace(merged_name, own_name);
         }
+        if !call.fixed_arguments().is_empty() {
+            schemas::set_arguments(&mut cx.splice, request, call.fixed_arguments());
+        }
         let message = cx.edited_under(itoa::Buffer::new().format(upstream), text, &request.envelope, Pool::Request)?;
-        let may_be_parked = to.era() == Era::Legacy || to.role == Role::Request;
+        let may_be_parked = to.era() == Era::Legacy || to.role == Role::Request || call.consent() == Consent::Given;
         if call.era() == Era::Modern && call.method.may_need_input() && may_be_parked {
             call.past.digest = for_modern_client::digest(request, &self.digest_key);
         }

@@ -127,6 +127,14 @@ impl Dialogue<'_> {
         self.tell_of_change(&sessions, lists, |it| it.server() == merged && is_concerned(it.caller()))
     }
 
+    /// The pins have changed which tools this server offers.
+    pub fn announce_tools(&mut self, server: ServerId) -> Checked {
+        let Some(name) = self.pool.servers.find(server).map(|it| it.config().name.clone()) else { return Ok(()) };
+        let sessions = self.clients.sessions_where(|it| it.server() == server && it.profile().is_initialized());
+        self.tell_of_change(&sessions, Lists::TOOLS, |it| it.endpoint() == server)?;
+        self.announce_change(&[name], Lists::TOOLS)
+    }
+
     /// Comes before the callers get their new rights.
     pub fn announce_rights(&mut self, revocation: &Revocation) -> Checked {
         let merged: Vec<ServerId> = self.pool.servers.merged().collect();

@@ -49,6 +49,9 @@ impl Dialogue<'_> {
     }
 
     fn take_answer(&mut self, sender: &Sender, text: &Text, answer: &Envelope) -> Result<(), Fault> {
+        if let Some(call) = answer.id.and_then(|id| self.calls.find_confirming(sender, id)) {
+            return Ok(self.take_confirmation(call, answer)?);
+        }
         match self.questions.take_answer(self.cx, sender, text, answer)? {
             Some(Answer::ForServer(link, response)) => self.pool.links.get(link)?.tell(self.cx, response),
             Some(Answer::ForRound { call, key }) => self.collect_answer(call, &key, text, answer)?,

@@ -65,7 +65,7 @@ impl Dialogue<'_> {
     }
 
     /// Any of a session's streams that is open now is better than the call's own, if that is broken.
-    fn stream_for_question(&self, addressee: Addressee) -> Checked<Option<StreamId>> {
+    pub(super) fn stream_for_question(&self, addressee: Addressee) -> Checked<Option<StreamId>> {
         let own = self.stream_to(addressee)?;
         let any = addressee.session.and_then(|session| self.clients.session_stream(session, own));
         Ok(any.filter(|&stream| self.clients.is_attached(stream)).or(own))

@@ -6,6 +6,7 @@ mod answering;
 mod asking;
 mod audience;
 mod broadcasting;
+mod confirming;
 mod notifying;
 mod parts;
 mod questions;

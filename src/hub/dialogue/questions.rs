@@ -26,7 +26,14 @@ pub const NO_STREAM: &str = "its response is plain JSON, which cannot carry a re
 pub const NO_CAPABILITY: &str = "it has not declared the capability";
 
 pub fn cannot_ask(reason: &str) -> Fault {
-    Fault::new(200, METHOD_NOT_FOUND, format!("The client cannot be form: {reason}"))
+    Fault::new(200, METHOD_NOT_FOUND, format!("The client cannot be asked: {reason}"))
+}
+
+/// Tells a legacy client that the question with this id is over.
+pub fn cancellation(cx: &Context, id: Secret) -> Message {
+    let text =
+        format_args!(r#"{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{{"requestId":"{id}"}}}}"#);
+    cx.format(Pool::Reply, text)
 }
 
 /// Ids, tokens and keys are JSON text.
@@ -277,12 +284,7 @@ impl Questions {
 
     pub fn end_unanswered(&mut self, cx: &mut Context, id: QuestionId) -> Checked<Unanswered> {
         let Question { parties: Parties { link, addressee, .. }, secret, form, .. } = self.remove(cx, id)?;
-        let cancellation = || {
-            let text = format_args!(
-                r#"{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{{"requestId":"{secret}"}}}}"#
-            );
-            Some(cx.format(Pool::Reply, text))
-        };
+        let cancellation = || Some(cancellation(cx, secret));
         let (cancellation, server_id) = match form {
             QuestionForm::Relayed { id, .. } => (cancellation(), Some(id)),
             QuestionForm::Held { id, .. } => (None, Some(id)),

@@ -57,7 +57,7 @@ impl Dialogue<'_> {
 
     /// Which of one client's calls a question belongs to is a guess, so it outlives any but the last of them.
     pub fn end_questions_of_call(&mut self, id: CallId, outcome: Outcome) -> Checked {
-        let Some(link) = self.calls.get(id)?.link() else { return Ok(()) };
+        let Some(link) = self.calls.get(id)?.link() else { return self.withdraw_confirmation(id) };
         let questions = self.questions.of_call(link, id);
         if questions.is_empty() {
             return Ok(());

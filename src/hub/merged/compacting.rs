@@ -44,9 +44,10 @@ impl Merged<'_> {
                 let tools = tools.iter().map(|(found, name)| (&**name, found.item.text()));
                 Some(compact::search(query, *limit, tools.filter(|(_, tool)| !is_only_for_app(tool))))
             }
-            Question::Describe { name } => {
-                list.find(name)?.filter(|found| !is_only_for_app(found.item.text())).map(|found| found.definition(name))
-            }
+            Question::Describe { name } => list
+                .find(name)?
+                .filter(|found| !is_only_for_app(found.item.text()))
+                .map(|found| list.definition(&found, name)),
         };
         let text = Quoted(answer.as_deref().unwrap_or(compact::NO_SUCH_TOOL));
         let members = format!(r#""content":[{{"type":"text","text":{text}}}],"isError":{}"#, answer.is_none());

@@ -3,7 +3,8 @@
 //!
 //! `routing` is where a call comes in, with `naming` for names and `locating` for URIs, and `giving` sees its result.
 //! `gathering` gets the lists that a call needs, and `answering` and `compacting` write the gateway's own replies.
-//! `surveying` has lists read, and `upkeep` is the catalog's life apart from that.
+//! `surveying` has lists read, and `upkeep` is the catalog's life apart from that. `marking` tells a tool rule
+//! whether a tool is read-only.
 
 mod answering;
 mod catalog;
@@ -11,6 +12,7 @@ mod compacting;
 mod gathering;
 mod giving;
 mod locating;
+mod marking;
 mod naming;
 mod parts;
 mod routing;

@@ -12,6 +12,7 @@ use crate::limits::LABEL_BYTES;
 use crate::mcp::lists::ListKind;
 use crate::mcp::merged;
 use crate::mcp::merged_names::{default_prefix, merged_name};
+use crate::mcp::rules::Confirm;
 use crate::rpc::fault::{Fault, INVALID_PARAMS};
 use compact_str::{CompactString, format_compact};
 use smallvec::SmallVec;
@@ -34,6 +35,9 @@ impl Merged<'_> {
         let servers: SmallVec<[ServerId; 2]> = fitting.collect();
         let mut target =
             if let [server] = servers[..] { self.known_target(enquiry, server, kind, &name)? } else { None };
+        if let ([server], None, ListKind::Tools) = (&servers[..], &target, kind) {
+            target = self.target_of_rule(enquiry, *server, &name)?;
+        }
         if target.is_none() {
             let Some(offers) = self.gather(enquiry, &servers, kind, Errand::Routing)? else { return Ok(Step::Rest) };
             let found = self.merged_list(enquiry.id, &offers, kind)?.find(&name)?;
@@ -76,6 +80,20 @@ impl Merged<'_> {
         Ok(item.map(|item| Target { server, own_name: item.own_name().into(), opens_app: item.has_links() }))
     }
 
+    /// A tool that a rule names and has confirmed is found without the server's list, which only a child could give.
+    fn target_of_rule(&self, enquiry: Enquiry, server: ServerId, name: &str) -> Checked<Option<Target>> {
+        let config = self.pool.servers.config(server)?;
+        let access = config.tool_access(self.calls.get(enquiry.id)?.caller().tools());
+        let is_confirmed = |offered_name: &&str| {
+            let rules = access.check(Some(offered_name)).map(|own_name| access.rules_for(own_name));
+            rules.is_ok_and(|rules| {
+                rules.confirm() == Confirm::Always && rules.0.iter().any(|it| it.pattern.is_one_name())
+            })
+        };
+        let offered_name = name.strip_prefix(&config.prefix).filter(is_confirmed);
+        Ok(offered_name.map(|name| Target { server, own_name: format_compact!("{}", Quoted(name)), opens_app: false }))
+    }
+
     /// An app's page knows its server's tools by their own names. Of several apps, the one that was last opened is meant.
     fn target_of_app(&self, enquiry: Enquiry, name: &str) -> Result<Option<Target>, Fault> {
         let offers = self.known_offers(enquiry, &self.usable_servers(enquiry.id)?, ListKind::Tools)?;
@@ -93,7 +111,7 @@ impl Merged<'_> {
         let last = self.cx.origins.server_of(caller, Given::App);
         // A call that its own server's filter refuses must not go to another app's tool of that name.
         let hides_it = |server| {
-            self.pool.servers.config(server).is_ok_and(|it| !it.tool_access(caller.tools()).permits(Some(name)))
+            self.pool.servers.config(server).is_ok_and(|it| it.tool_access(caller.tools()).check(Some(name)).is_err())
         };
         if last.filter(|&server| self.pool.servers.find(server).is_some()).is_some_and(hides_it) {
             return Ok(None);

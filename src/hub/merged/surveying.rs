@@ -60,6 +60,11 @@ impl Merged<'_> {
             if has_list || is_under_way || needs_caller || entry.policy.list_lifetime().is_zero() {
                 continue;
             }
+            // Its first pins are those for the ablest client, whose list must not stand in for a plainer one's.
+            if self.cx.pins.as_ref().is_some_and(|pins| pins.of(&entry.name).is_none()) {
+                self.pool.start_trial(self.cx, server, None)?;
+                continue;
+            }
             let plain = Terms::plain(Era::Legacy, Version::NEWEST, Abilities::NONE);
             let hello = Hello::Composed(if sessions_share(entry, config.output) { shared_terms(entry) } else { plain });
             let provenance = Provenance::Fresh { handshake: short_digest(&hello.description()), variables: None };

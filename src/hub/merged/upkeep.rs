@@ -11,6 +11,7 @@ use crate::hub::facts::Role;
 use crate::hub::pool::Pool;
 use crate::hub::ports::{Action, LinkId, Revocation, ServerId};
 use crate::mcp::listen::Lists;
+use crate::mcp::pins::PinKeeper;
 use std::rc::Rc;
 
 fn configured<'a>(pool: &'a Pool, servers: &'a [(ServerId, Fingerprint)]) -> Vec<ConfiguredServer<'a>> {
@@ -42,6 +43,31 @@ impl Merged<'_> {
         self.pool.links.forget_header_rules(server);
         self.pool.stop_finished_surveys(self.cx, server)?;
         self.catalog.forget_account(self.cx, server)
+    }
+
+    /// Takes the pins that a reload has read. Lists that were made with other pins no longer hold.
+    pub fn replace_pins(&mut self, mut new: PinKeeper) -> Checked {
+        let old = self.cx.pins.take();
+        let has_changed =
+            |name: &str| old.as_ref().is_some_and(|old| old.of(name).is_none() || old.of(name) != new.of(name));
+        let changed: Vec<ServerId> =
+            self.pool.servers.entries().filter(|(_, it)| has_changed(&it.name)).map(|it| it.0).collect();
+        old.inspect(|old| new.follow(old));
+        self.cx.pins = Some(Box::new(new));
+        changed.into_iter().try_for_each(|server| self.forget_pinned_tools(server))
+    }
+
+    pub fn give_up_pins(&mut self, name: &str) -> Checked {
+        self.cx.pins.iter_mut().for_each(|pins| pins.give_up(name));
+        self.pool.servers.named(Some(name)).map_or(Ok(()), |server| self.forget_pinned_tools(server))
+    }
+
+    fn forget_pinned_tools(&mut self, server: ServerId) -> Checked {
+        for link in self.pool.links.ids_where(|link| link.server() == server) {
+            self.pool.links.get_mut(link)?.doubt_pins();
+        }
+        self.cx.emit(Event::ToolsChanged(server));
+        self.catalog.drop_tools(self.cx, server)
     }
 
     pub fn revoke(&mut self, revocation: &Revocation) -> Checked {

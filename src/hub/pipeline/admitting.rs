@@ -1,15 +1,19 @@
 //! The one way in: a request becomes a call, or the retry of a parked one, or is refused.
 
+use super::inspecting::Judgement;
 use super::parts::Pipeline;
 use crate::base::budget::Pool;
 use crate::base::bug::{Checked, required};
+use crate::hub::auditing;
 use crate::hub::calls::{Resumed, Speaker};
 use crate::hub::clients::Exchange;
 use crate::hub::events::{Event, Step};
+use crate::hub::facts::Outcome;
 use crate::hub::ports::{CallId, Caller, Carrier, Order, Sender, StreamId};
 use crate::mcp::for_modern_client;
 use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::version::{Era, Version};
+use crate::observe::audit_entry::AuditEnding;
 use crate::rpc::envelope::Kind;
 use crate::rpc::fault::Fault;
 
@@ -51,7 +55,9 @@ impl Pipeline<'_> {
             return self.resume(parked, sender, stream, request).map(|step| (parked, step));
         }
         let id = self.add_call(sender, stream, request)?;
-        let vetted = self.cx.check_not_draining().and_then(|()| self.vet(&sender.caller, stream, request));
+        let promised = self.calls.get_mut(id)?.audit.as_mut().map_or(Ok(()), |it| auditing::promise(self.cx, it));
+        let vetted =
+            promised.and(self.cx.check_not_draining()).and_then(|()| self.vet(&sender.caller, stream, request));
         if let Err(fault) = vetted.and_then(|()| self.join_session(id, request)) {
             self.cx.fail_call(id, fault);
             return Ok((id, Step::Rest));
@@ -63,6 +69,17 @@ impl Pipeline<'_> {
         sender.trace = None;
         sender.marked_server = None;
         self.cx.splice.discard();
+        if let Some(entry) = auditing::begin(self.cx, &sender.caller, request) {
+            let server = self.pool.servers.find(sender.server).filter(|_| !self.pool.servers.is_merged(sender.server));
+            let ending = AuditEnding {
+                caller: sender.caller.name().map(|name| &**name),
+                server: server.map(|server| &*server.config().name),
+                outcome: Outcome::Refused.name(),
+                reason: &fault.message,
+                ..AuditEnding::default()
+            };
+            auditing::end(self.cx, *entry, &ending);
+        }
         let request_id = request.envelope.id.unwrap_or_default();
         let error = (fault.response(Some(request_id), &self.cx.budget, Pool::Reply), fault.status);
         if let Some(session) = sender.session.filter(|_| request.is_initialize()) {
@@ -131,12 +148,25 @@ impl Pipeline<'_> {
     }
 
     fn resume(&mut self, id: CallId, sender: &Sender, stream: StreamId, retry: &Incoming) -> Result<Step, Fault> {
-        self.inspect_request(id, &sender.caller, retry)?;
         let resumed = self.calls.resume(self.cx, id, sender, stream, retry)?;
         self.clients.expect_reply(stream, id)?;
+        if matches!(resumed, Resumed::Forward(_)) && !self.passes_again(id, retry)? {
+            return Ok(Step::Rest);
+        }
         Ok(match resumed {
             Resumed::Forward(state) => Step::Forward(Some(state)),
             Resumed::Answers { backlog } => Step::Answer { backlog },
+            Resumed::Consent => Step::TakeConsent,
         })
+    }
+
+    /// For a retry that goes to the server in its own words. One that does not pass ends its call.
+    fn passes_again(&mut self, id: CallId, retry: &Incoming) -> Checked<bool> {
+        match self.inspect_request(id, retry) {
+            Ok(Judgement::Passed(_)) => return Ok(true),
+            Ok(Judgement::Refused(reason)) => self.calls.get_mut(id)?.refuse_as_tool(self.cx, &reason),
+            Err(fault) => self.cx.fail_call(id, fault),
+        }
+        Ok(false)
     }
 }

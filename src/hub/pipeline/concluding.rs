@@ -99,6 +99,11 @@ impl Pipeline<'_> {
 
     pub fn handle_timeout(&mut self, id: CallId) -> Checked {
         let call = self.calls.get_mut(id)?;
+        if call.is_confirming() {
+            let reason = "The tool did not run, because the user did not answer within --questionTimeout.";
+            call.refuse_as_tool(self.cx, reason);
+            return Ok(());
+        }
         // Without a link it has waited for the catalog, and goes on with what there is.
         let Some(link) = call.link() else {
             self.cx.emit(Event::Continue(id, Step::Resolve));

@@ -8,7 +8,6 @@ use crate::hub::calls::SessionFacts;
 use crate::hub::events::{Schemas, Step};
 use crate::hub::facts::Role;
 use crate::hub::ports::{CallId, LinkId};
-use crate::json;
 use crate::mcp::for_modern_client::{self, unknown_state};
 use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::version::Era;
@@ -25,7 +24,8 @@ impl Pipeline<'_> {
         if lacks_schemas && schemas == Schemas::PastLimit && call.has_param_headers() {
             return Err(Fault::failed("The server's list of tools is too large to check Mcp-Param headers against"));
         }
-        let must_wait = !link.is_ready() || (lacks_schemas && schemas == Schemas::Unasked);
+        let needs_listing = lacks_schemas || link.awaits_pins(self.cx, call.method());
+        let must_wait = !link.is_ready() || (needs_listing && schemas == Schemas::Unasked);
         if call.kept_request().is_none() && (must_wait || is_remote || !link.writes_at_once()) {
             link.check_room(&self.cx.budget, request.envelope.text.len())?;
         }
@@ -55,7 +55,7 @@ impl Pipeline<'_> {
         let link = self.pool.links.get_mut(link_id)?;
         link.hold_call(id, request.is_initialize());
         if link.is_ready() {
-            link.list_tools(self.cx, false);
+            link.list_tools(self.cx);
         }
         self.begin_wait(id, link_id)?;
         self.pool.greet(self.cx, link_id)
@@ -124,12 +124,15 @@ impl Pipeline<'_> {
         let call = self.calls.get(id)?;
         let link_id = required(call.link())?;
         let link = self.pool.links.get(link_id)?;
+        if call.method() == Method::CallTool && self.cx.pins.is_some() && retry.is_none() {
+            link.check_pin(self.cx, &call.own_tool(request).unwrap_or_default())?;
+        }
         let header_lines = call.header_lines(link.destination()?, request, self.pool.links.header_rules(link))?;
         self.prepare_link(id, link_id)?;
 
         let call = self.calls.get(id)?;
         if call.method() == Method::CallTool {
-            self.pool.note_tool_call(link_id, || call.own_name().map_or_else(|| request.subject(), json::string))?;
+            self.pool.note_tool_call(link_id, || call.own_tool(request))?;
         }
         let link = self.pool.links.get_mut(link_id)?;
         link.note_served(call.caller());

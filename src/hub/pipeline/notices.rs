@@ -10,7 +10,7 @@ use crate::hub::facts::{Client, Outcome};
 use crate::hub::ports::{CallId, Sender};
 use crate::limits;
 use crate::mcp::incoming::{Incoming, Method};
-use crate::mcp::tools;
+use crate::mcp::lookalikes;
 use crate::rpc::envelope::{Kind, same_id};
 use crate::rpc::fault::Fault;
 
@@ -26,7 +26,7 @@ impl Pipeline<'_> {
             let method = clip(&notice.envelope.method, limits::LABEL_BYTES);
             return Err(Fault::invalid_request(format!("{} is a request, and needs an id", method.escape_debug())));
         }
-        tools::check_plain(notice)?;
+        lookalikes::check_plain(notice)?;
         match &*notice.envelope.method {
             "notifications/cancelled" => self.cancel(sender, text, notice).map(|()| false),
             method if method.starts_with("notifications/") => Ok(true),

@@ -81,7 +81,11 @@ impl Pipeline<'_> {
                     tools::append_text(&mut self.cx.splice, content, &restart.notice(&from.config.name));
                 }
                 let (message, status) = call.write_reply(self.cx, from, text, reply)?;
-                if call.method() == Method::ListTools && from.role.is_lasting() {
+                let is_lasting = from.role.is_lasting();
+                if call.method() == Method::ListTools {
+                    self.pool.links.get_mut(link)?.doubt_pins();
+                }
+                if call.method() == Method::ListTools && is_lasting {
                     let tools = json::get(result, "tools").unwrap_or_default();
                     self.pool.servers.get_mut(call.server())?.read_only_tools.learn(tools);
                 } else if call.was_not_found(reply) {

@@ -58,7 +58,7 @@ impl Pool {
             Checkup::Due | Checkup::Done { .. } => {
                 if !is_on_trial {
                     stock.owes_pong = false;
-                    self.start_trial(cx, id)?;
+                    self.start_trial(cx, id, None)?;
                 }
                 self.stocks.get_or_default(id).checkup = Checkup::Running { since: cx.now };
                 return Ok(false);

@@ -96,6 +96,8 @@ impl Pool {
         } else if !link.is_ready() {
             let progress = self.links.handle_handshake_timeout(cx, id)?;
             self.follow(cx, id, progress)
+        } else if link.role() == Role::Trial && cx.config.oversight.repin.is_some() && !link.is_listing_tools() {
+            self.list_on_trial(cx, id)
         } else if link.role() == Role::Trial {
             self.fail(cx, id, if cx.config.check { "it did not list its tools in time" } else { "it answers no ping" })
         } else {
@@ -110,7 +112,7 @@ impl Pool {
             Progress::Ready => self.handle_ready(cx, id),
             Progress::HandshakeFailed { fault, is_broken } => self.handle_failed_handshake(cx, id, fault, is_broken),
             Progress::Pinged { is_well } => self.finish_checkup(cx, id, is_well),
-            Progress::ToolsListed(count) if self.links.has_role(id, Role::Trial) => self.pass_check(cx, id, count),
+            Progress::ToolsListed(count) if self.links.has_role(id, Role::Trial) => self.pass_check(cx, id, *count),
             Progress::ToolsListed(count) if count.is_cut_short => self.release_waiting(cx, id, Schemas::PastLimit),
             Progress::ToolsListed(_) => self.release_waiting(cx, id, Schemas::Asked),
             Progress::Surveyed(offer, findings) => {
@@ -128,11 +130,11 @@ impl Pool {
         }
         let link = self.links.get_mut(id)?;
         match link.role() {
-            Role::Trial if cx.config.check => {
-                link.set_timer(cx, cx.now + limits::TRIAL_TIMEOUT);
-                link.list_tools(cx, true);
+            Role::Trial if cx.config.oversight.repin.is_some() => {
+                link.set_timer(cx, cx.now + limits::REPIN_WAIT);
                 Ok(())
             }
+            Role::Trial if cx.config.check || link.is_unpinned(cx) => self.list_on_trial(cx, id),
             Role::Trial => self.ping_or_stop(cx, id),
             _ => {
                 link.note_use(cx);
@@ -163,7 +165,17 @@ impl Pool {
         self.abandon_back(cx, id, Loss { outcome, ..Loss::failed(fault) })
     }
 
+    fn list_on_trial(&mut self, cx: &mut Context, id: LinkId) -> Checked {
+        let link = self.links.get_mut(id)?;
+        link.set_timer(cx, cx.now + limits::TRIAL_TIMEOUT);
+        link.list_tools(cx);
+        Ok(())
+    }
+
     fn pass_check(&mut self, cx: &mut Context, id: LinkId, tools: ToolCount) -> Checked {
+        if !cx.config.check {
+            return self.ping_or_stop(cx, id);
+        }
         let link = self.links.get_mut(id)?;
         let version = required(link.greeting())?.version().to_owned();
         let start = cx.now - required(link.started())?;

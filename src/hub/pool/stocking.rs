@@ -29,17 +29,19 @@ impl Pool {
                 let link = self.open(cx, id, Role::Shared, None, Some(hello));
                 self.stocks.get_or_default(id).shared.extend(link);
             } else if config.http.ready_path.is_some() {
-                self.start_trial(cx, id).ok();
+                self.start_trial(cx, id, None).ok();
             }
             self.refill_spares(cx, id)?;
         }
         Ok(())
     }
 
-    /// Starts the server only to see that it can.
-    pub fn start_trial(&mut self, cx: &mut Context, server: ServerId) -> Result<(), Fault> {
+    /// Starts the server only to see that it can, or what it offers on these `terms`.
+    pub fn start_trial(&mut self, cx: &mut Context, server: ServerId, terms: Option<Terms>) -> Result<(), Fault> {
         let era = if cx.config.check { Era::Modern } else { Era::Legacy };
-        let hello = Hello::Composed(Terms::plain(era, Version::NEWEST, Abilities::NONE));
+        let name = &self.servers.config(server)?.name;
+        let terms = terms.or_else(|| Some(cx.pins.as_ref()?.terms_for(name, era)));
+        let hello = Hello::Composed(terms.unwrap_or_else(|| Terms::plain(era, Version::NEWEST, Abilities::NONE)));
         let id = self.open(cx, server, Role::Trial, None, Some(hello))?;
         self.stocks.get_or_default(server).trial = Some(id);
         Ok(())
@@ -61,7 +63,7 @@ impl Pool {
                     reason = Some("a server cannot start");
                     // Without memory for it, the next probe tries again.
                     if retry_at <= cx.now && !is_being_started {
-                        self.start_trial(cx, id).ok();
+                        self.start_trial(cx, id, None).ok();
                     }
                 }
                 Health::Untried if is_being_started && !cx.config.is_from_file => reason = Some("starting"),

@@ -19,7 +19,8 @@ impl Overview<'_> {
 
         let has_back =
             |call: &Call| call.link().and_then(|link| self.pool.links.find(link)).is_some_and(|link| link.has_back());
-        let queued_calls = self.calls.iter().filter(|(_, call)| call.is_held() && !has_back(call)).count();
+        let queued_calls =
+            self.calls.iter().filter(|(_, call)| call.is_held() && !has_back(call) && !call.is_confirming()).count();
         let sizes = self.pool.sizes();
         page.gauge("sessions", "Sessions, with SSE and WebSocket connections.", self.clients.open_count());
         page.gauge("calls_open", "Calls that have no outcome yet.", self.calls.len());

@@ -6,14 +6,17 @@ use crate::base::metrics::Histogram;
 use crate::base::table::Table;
 use crate::base::text::clip;
 use crate::config::fingerprint::Fingerprint;
+use crate::hub::auditing;
 use crate::hub::calls::Call;
 use crate::hub::context::Context;
 use crate::hub::events::{Conclusion, Reply};
 use crate::hub::facts::Outcome;
 use crate::hub::pool::Pool;
 use crate::hub::ports::{LinkId, ServerId};
+use crate::json;
 use crate::limits::LABEL_BYTES;
 use crate::mcp::version::{Era, MODERN};
+use crate::observe::audit_entry::AuditEnding;
 use crate::observe::spans::{Ended, Verdict};
 use crate::observe::tracer::Tracer;
 use crate::rpc::fault::METHOD_NOT_FOUND;
@@ -52,7 +55,7 @@ impl Report {
 
     pub fn note_call(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         pool: &Pool,
         tracer: Option<&mut Tracer>,
         call: &mut Call,
@@ -70,6 +73,21 @@ impl Report {
         // A subscription's length says nothing.
         if !call.is_listening() && (cx.config.http.metrics_path.is_some() || cx.has_status()) {
             tally.durations.observe(duration);
+        }
+        if let Some(entry) = call.audit.take() {
+            let own_name = call.own_name().and_then(json::string);
+            let is_routed = !pool.servers.is_merged(call.server());
+            let ending = AuditEnding {
+                duration,
+                caller: call.caller().name().map(|name| &**name),
+                server: is_routed.then_some(&pool.servers.config(call.server())?.name),
+                own_name: own_name.as_deref(),
+                fixed: call.fixed_arguments(),
+                confirmation: call.consent().name(),
+                outcome: ending.name(),
+                reason: if let Reply::Fault(fault) = &end.reply { &fault.message } else { "" },
+            };
+            auditing::end(cx, *entry, &ending);
         }
         if !cx.reports_calls() {
             return Ok(());

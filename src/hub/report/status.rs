@@ -149,6 +149,10 @@ impl Overview<'_> {
         let row = row.number("toolErrors", tally.outcomes[Outcome::ToolError as usize]);
         let row = row.number("meanMs", tally.durations.mean().map(milliseconds));
         let row = row.number("p95Ms", tally.durations.bound_of(95).map(milliseconds));
+        let changes = self.cx.pins.iter().flat_map(|pins| pins.changes(&server.config().name));
+        let changes = changes
+            .map(|(tool, difference)| Object::default().json("name", &Quoted(&tool)).text("difference", &difference));
+        let row = if self.cx.pins.is_some() { row.list("changedTools", changes) } else { row };
         let Some(failure) = self.report.history.failure(id) else { return row };
         let last_lines = failure.last_lines().into_iter().map(Quoted);
         let last =
@@ -199,6 +203,7 @@ impl Overview<'_> {
         let link = call.link().and_then(|link| self.pool.links.find(link));
         let is_asking = link.is_some_and(|link| link.questions.any() && !link.role().is_common());
         let state = match call.is_held() {
+            _ if call.is_confirming() => "confirming",
             true if link.is_some_and(Link::has_back) => "starting",
             true => "queued",
             false if call.is_parked() => "parked",

@@ -27,7 +27,7 @@ mod secrets;
 mod servers_file;
 mod sockets;
 mod special_files;
-mod status;
+pub mod status;
 mod supergateway;
 #[cfg(feature = "tls")]
 mod tls_listener;

@@ -1,6 +1,6 @@
 //! JSON, with comments and trailing commas.
 
-use super::lines::{line_at, warn_if_repeated};
+use super::lines::{Region, line_at};
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 use serde_json::{Map, Value};
 
@@ -8,24 +8,28 @@ pub fn parse(text: &str, warnings: &mut Vec<String>) -> Result<Value, String> {
     let options =
         ParseOptions { allow_missing_commas: false, allow_extended_string_escapes: false, ..ParseOptions::default() };
     let tree = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options);
-    Ok(tree.map_err(|error| error.to_string())?.value.map_or(Value::Null, |root| convert(root, text, warnings)))
+    let root = tree.map_err(|error| error.to_string())?.value;
+    root.map_or(Ok(Value::Null), |root| convert(root, Region::Settings, text, warnings))
 }
 
-fn convert(node: ast::Value, text: &str, warnings: &mut Vec<String>) -> Value {
-    match node {
+fn convert(node: ast::Value, region: Region, text: &str, warnings: &mut Vec<String>) -> Result<Value, String> {
+    Ok(match node {
         ast::Value::NullKeyword(_) => Value::Null,
         ast::Value::BooleanLit(switch) => switch.value.into(),
-        ast::Value::NumberLit(number) => number.value.into(),
+        ast::Value::NumberLit(number) => region.number(number.value),
         ast::Value::StringLit(string) => string.value.into(),
-        ast::Value::Array(array) => array.elements.into_iter().map(|item| convert(item, text, warnings)).collect(),
+        ast::Value::Array(array) => {
+            array.elements.into_iter().map(|item| convert(item, region, text, warnings)).collect::<Result<_, _>>()?
+        }
         ast::Value::Object(object) => {
             let mut map = Map::new();
             for property in object.properties {
                 let key = property.name.into_string();
-                warn_if_repeated(&map, &key, || line_at(text, property.range.start), warnings);
-                map.insert(key, convert(property.value, text, warnings));
+                region.check_repeat(&map, &key, || line_at(text, property.range.start), warnings)?;
+                let value = convert(property.value, region.under(&key), text, warnings)?;
+                map.insert(key, value);
             }
             map.into()
         }
-    }
+    })
 }

@@ -70,6 +70,22 @@ mod tests {
     }
 
     #[test]
+    fn in_a_tool_rule_a_number_is_a_number_and_no_key_comes_twice() {
+        for (name, text) in [
+            ("a.json", r#"{"toolRules": {"a": [5, 0.5, true, "5"]}}"#),
+            ("a.toml", "toolRules.a = [5, 0.5, true, '5']"),
+            ("a.yaml", "toolRules:\n  a: [5, 0.5, true, '5']"),
+        ] {
+            assert_eq!(parsed(name, text), Ok(json!({"toolRules": {"a": [5, 0.5, true, "5"]}})), "{name}");
+        }
+        for (name, text) in
+            [("a.json", r#"{"toolRules": {"a": {}, "a": {}}}"#), ("a.yaml", "toolRules: {}\ntoolRules: {}")]
+        {
+            assert!(parsed(name, text).unwrap_err().contains("would replace a rule"), "{name}");
+        }
+    }
+
+    #[test]
     fn yaml_has_anchors_merges_and_nulls() {
         let text = "base: &base {a: 007, b: no}\nown:\n  b: 'null'\n  <<: *base\n  c: ~\n  d:\n";
         assert_eq!(parsed("a.yaml", text).unwrap()["own"], json!({"a": "007", "b": "null", "c": null, "d": null}));

@@ -1,7 +1,7 @@
 //! YAML, which Continue and Goose write. It is built from the parser's events, because the crate's own tree would
 //! turn `007` into 7, and would follow aliases without bound.
 
-use super::lines::warn_if_repeated;
+use super::lines::Region;
 use crate::limits::{YAML_ALIAS_BYTES, YAML_DEPTH};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -29,7 +29,7 @@ pub fn parse(text: &str, warnings: &mut Vec<String>) -> Result<Value, String> {
             Event::StreamEnd => return Ok(root),
             Event::DocumentStart => {
                 let line = reader.line;
-                match reader.node(0)? {
+                match reader.node(0, Region::Settings)? {
                     None | Some(Value::Null) => {}
                     Some(document) if root.is_null() => root = document,
                     Some(_) => return Err(format!("line {line}: a second document begins; join the two")),
@@ -54,6 +54,15 @@ fn measure(value: &Value) -> (usize, usize) {
     (bytes, depth)
 }
 
+fn plain_scalar(text: &str, region: Region) -> Value {
+    match (text, region) {
+        ("" | "~" | "null" | "Null" | "NULL", _) => Value::Null,
+        ("true" | "True" | "TRUE", Region::ToolRules) => true.into(),
+        ("false" | "False" | "FALSE", Region::ToolRules) => false.into(),
+        _ => region.number(text),
+    }
+}
+
 impl Reader<'_> {
     fn next(&mut self) -> Result<Event, String> {
         let (event, place) =
@@ -67,23 +76,21 @@ impl Reader<'_> {
     }
 
     /// `None` is the end of the enclosing list or map.
-    fn node(&mut self, depth: usize) -> Result<Option<Value>, String> {
+    fn node(&mut self, depth: usize, region: Region) -> Result<Option<Value>, String> {
         if depth > YAML_DEPTH {
             return Err(self.error("it nests too deeply"));
         }
         let (value, anchor) = match self.next()? {
-            Event::Scalar(text, style, anchor, _) => {
-                let is_null = style == TScalarStyle::Plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
-                (if is_null { Value::Null } else { text.into() }, anchor)
-            }
+            Event::Scalar(text, TScalarStyle::Plain, anchor, _) => (plain_scalar(&text, region), anchor),
+            Event::Scalar(text, _, anchor, _) => (text.into(), anchor),
             Event::SequenceStart(anchor, _) => {
                 let mut items = Vec::new();
-                while let Some(item) = self.node(depth + 1)? {
+                while let Some(item) = self.node(depth + 1, region)? {
                     items.push(item);
                 }
                 (items.into(), anchor)
             }
-            Event::MappingStart(anchor, _) => (self.map(depth + 1)?.into(), anchor),
+            Event::MappingStart(anchor, _) => (self.map(depth + 1, region)?.into(), anchor),
             Event::Alias(anchor) => return self.alias(anchor, depth).map(Some),
             _ => return Ok(None),
         };
@@ -103,10 +110,10 @@ impl Reader<'_> {
         Ok(value.clone())
     }
 
-    fn map(&mut self, depth: usize) -> Result<Map<String, Value>, String> {
+    fn map(&mut self, depth: usize, region: Region) -> Result<Map<String, Value>, String> {
         let mut map = Map::new();
         let mut bases = Vec::new();
-        while let Some(key) = self.node(depth)? {
+        while let Some(key) = self.node(depth, Region::Settings)? {
             let Value::String(key) = key else {
                 return Err(self.error("a key must be text; quote a value that starts with {"));
             };
@@ -114,8 +121,8 @@ impl Reader<'_> {
             if key.starts_with('\u{a0}') {
                 return Err(self.error("indent with plain spaces"));
             }
-            warn_if_repeated(&map, &key, || self.line, self.warnings);
-            match self.node(depth)?.unwrap_or_default() {
+            region.check_repeat(&map, &key, || self.line, self.warnings)?;
+            match self.node(depth, region.under(&key))?.unwrap_or_default() {
                 Value::Array(several) if key == MERGE_KEY => bases.extend(several),
                 base if key == MERGE_KEY => bases.push(base),
                 value => drop(map.insert(key, value)),

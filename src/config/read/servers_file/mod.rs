@@ -154,7 +154,7 @@ impl ServersFile {
 
     /// The servers and supergateway's keys, without the rest of a client's file.
     pub fn own_part(&self) -> Map<String, Value> {
-        let more = ["host", "cors", "tools", "apiKey", "apiKeyFile", "headers", "oauth2Bearer"];
+        let more = ["host", "cors", "tools", "toolRules", "apiKey", "apiKeyFile", "headers", "oauth2Bearer"];
         let keys = TOP_KEYS.into_iter().chain(more).filter_map(|key| Some((key.into(), self.root.get(key)?.clone())));
         let entries = self.written_entries().into_iter().map(|(name, entry)| (name, entry.clone())).collect();
         keys.chain([("mcpServers".into(), entries)]).collect()

@@ -6,12 +6,14 @@ use super::server_lists::ServerLists;
 use crate::config::flags::{self, Mark};
 use crate::config::model::ServerConfig;
 use crate::config::read::dialect::{at, scalar};
+use crate::config::read::tool_rules::{self, RuleReader};
 use crate::config::settings::Settings;
 use crate::config::settings::policy::Policy;
 use crate::config::units;
 use crate::limits;
 use crate::mcp::merged_names;
-use crate::mcp::tools::UnmatchedPatterns;
+use crate::mcp::rules::RuleOwner;
+use crate::mcp::tools::{Pattern, UnmatchedPatterns};
 use serde_json::Value;
 
 pub fn is_off(lists: &ServerLists, name: &str, entry: &Value) -> Result<bool, String> {
@@ -30,7 +32,9 @@ pub fn is_off(lists: &ServerLists, name: &str, entry: &Value) -> Result<bool, St
 /// The policy that each entry starts from.
 pub fn read_top_level(file: &Surroundings, flags: &Policy) -> Result<Policy, String> {
     confinement::check_top_level(file.root, file.confinement)?;
-    let tools = ServerEntry::new("", file.root, file).common_tools(flags.tools.clone())?;
+    let mut tools = ServerEntry::new("", file.root, file).common_tools(flags.tools.clone())?;
+    super::stray_keys::check_spelling_of_rules(file.root)?;
+    tools.rules.add(RuleReader { owner: RuleOwner::File, variables: file.variables }.read(file.root)?);
     Ok(Policy { tools, ..flags.clone() })
 }
 
@@ -48,6 +52,13 @@ impl ServerEntry<'_> {
             policy.tools = ServerEntry::new(self.name, group, self.file).tools(policy.tools)?;
         }
         policy.tools = self.tools(policy.tools)?;
+        let rules = |owner, holder| RuleReader { owner, variables: self.variables }.read(holder);
+        policy.tools.rules.add(rules(RuleOwner::Group, group.unwrap_or(&Value::Null))?);
+        // A member that has no rules of its own has been given a copy of its group's.
+        let has_own = group.is_none_or(|group| group.get(tool_rules::KEY) != self.value.get(tool_rules::KEY));
+        let own_rules = if has_own { rules(RuleOwner::Entry(self.name.into()), self.value)? } else { Vec::new() };
+        let mut watched: Vec<Pattern> = own_rules.iter().map(|rule| rule.pattern.clone()).collect();
+        policy.tools.rules.add(own_rules);
         let Some(source) = self.source()? else { return Ok(None) };
         self.check_keys(&source)?;
         let prefix = match self.parsed("prefix", "a string", |text| Some(merged_names::chosen_prefix(text.trim())))? {
@@ -58,8 +69,9 @@ impl ServerEntry<'_> {
         let server =
             ServerConfig { is_member: group.is_some(), ..ServerConfig::new(self.name, prefix, source, policy) };
         // `--check` has its own report of them.
-        if !self.variables.settings.is_on("check")? {
-            UnmatchedPatterns::watch(&format!("server \"{}\"", self.name), &self.own_denials()?, &[&server.unmatched]);
+        if !self.variables.settings.is_check()? {
+            watched.extend(self.own_denials()?.patterns());
+            UnmatchedPatterns::watch(&format!("server \"{}\"", self.name), watched, &[&server.unmatched]);
         }
         Ok(Some(server))
     }

@@ -7,9 +7,12 @@ use super::{confinement, locks};
 use crate::config::flags::{self, Mark};
 use crate::config::model::Source;
 use crate::config::protections::{self, squash};
+use crate::config::read::tool_rules;
+use serde_json::Value;
 
 /// Keys that look like protections, and are either read or of use only to a client.
-const HARMLESS_KEYS: [&str; 12] = [
+const HARMLESS_KEYS: [&str; 13] = [
+    tool_rules::KEY,
     "supports_parallel_tool_calls",
     "tool_input_schema_max_bytes",
     "available_tools",
@@ -24,10 +27,20 @@ const HARMLESS_KEYS: [&str; 12] = [
     "tool_timeout_sec",
 ];
 /// Flags that no entry can set for itself.
-const ACCESS_FLAGS: [&str; 3] = ["authTokenFile", "allowedHosts", "authToken"];
+const ACCESS_FLAGS: [&str; 5] = ["auditFile", "pinFile", "authTokenFile", "allowedHosts", "authToken"];
 
 fn near<'k>(key: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
     known.into_iter().find(|known| strsim::osa_distance(&squash(known), &squash(key)) <= 1)
+}
+
+/// A slip in the key, or a rule outside it, would leave every tool unguarded.
+pub fn check_spelling_of_rules(holder: &Value) -> Result<(), String> {
+    let mut keys = holder.as_object().into_iter().flat_map(|keys| keys.keys());
+    let is_slip = |key: &&String| *key != tool_rules::KEY && near(key, [tool_rules::KEY, "toolsRules"]).is_some();
+    match keys.find(|key| is_slip(key) || *key == "confirm") {
+        Some(key) => Err(format!("\"{key}\" would guard no tool; write the rules under \"{}\"", tool_rules::KEY)),
+        None => Ok(()),
+    }
 }
 
 impl ServerEntry<'_> {
@@ -37,6 +50,7 @@ impl ServerEntry<'_> {
             self.warnings
                 .push("ignoring \"timeout\", whose unit differs between clients; use \"requestTimeout\"".into());
         }
+        check_spelling_of_rules(self.value)?;
         let own_keys = || flags::marked(Mark::InEntry).chain(["prefix"]);
         let filters = || ALLOW_KEYS.into_iter().chain(DENY_KEYS);
         let keys = self.value.as_object().into_iter().flat_map(|entry| entry.keys().map(String::as_str));

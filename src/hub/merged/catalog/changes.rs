@@ -66,6 +66,11 @@ impl Catalog {
         self.change_each(cx, server, offers, change).map(drop)
     }
 
+    pub fn drop_tools(&mut self, cx: &mut Context, server: ServerId) -> Checked {
+        let offers = self.offers_of(server);
+        self.change_each(cx, server, offers, |offer| offer.drop_lists(Lists::TOOLS)).map(drop)
+    }
+
     /// A child that has given its lists and is still there has changed them. Returns the offers to read again.
     pub fn note_late_change(
         &mut self,

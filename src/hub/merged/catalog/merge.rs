@@ -8,6 +8,7 @@ use crate::json;
 use crate::limits::{LABEL_BYTES, MERGED_NAME_BYTES, MERGING_BYTES};
 use crate::mcp::lists::{ListKind, template_fit};
 use crate::mcp::merged_names::stem;
+use crate::mcp::rules::schemas;
 use crate::mcp::tools::ToolFilter;
 use crate::rpc::fault::{Fault, INVALID_PARAMS};
 use compact_str::CompactString;
@@ -43,12 +44,6 @@ impl<'a> Found<'a> {
     fn distinct_name(&self) -> CompactString {
         self.config.names().distinct_name(&self.own_name())
     }
-
-    pub fn definition(&self, name: &str) -> String {
-        let mut text = String::new();
-        self.item.push(&mut text, name, "", |_| false);
-        text
-    }
 }
 
 fn clash(kind: ListKind, first: &Found, second: &Found) -> String {
@@ -77,12 +72,34 @@ impl<'a> MergedList<'a> {
     {
         let of_caller = self.of_caller.filter(|_| self.kind == ListKind::Tools);
         let is_visible = move |found: &Found| {
-            of_caller.is_none() || found.config.tool_access(of_caller).permits(Some(&found.own_name()))
+            of_caller.is_none() || found.config.tool_access(of_caller).check(Some(&found.own_name())).is_ok()
         };
         let of_part = move |&Portion { server, config, items }: &Portion<'a>| {
             select(items).map(move |item| Found { server, config, item })
         };
         self.parts.iter().flat_map(of_part).filter(is_visible)
+    }
+
+    /// The catalog's lists have the server's rules in them. The caller's change the item that begins at `start`.
+    fn apply_callers_rules(&self, found: &Found, text: &mut String, start: usize) {
+        if self.kind != ListKind::Tools || self.of_caller.is_none_or(|filter| filter.rules.is_empty()) {
+            return;
+        }
+        let access = found.config.tool_access(self.of_caller);
+        let offered_name = found.own_name();
+        let names =
+            access.check(Some(&offered_name)).map(|name| access.rules_for(name).fixed_names()).unwrap_or_default();
+        if let Some(schema) = schemas::input_schema(&text[start..]).filter(|_| !names.is_empty()) {
+            let at = schema.as_ptr().addr() - text.as_ptr().addr();
+            text.replace_range(at..at + schema.len(), &schemas::without_arguments(schema, &names));
+        }
+    }
+
+    pub fn definition(&self, found: &Found, name: &str) -> String {
+        let mut text = String::new();
+        found.item.push(&mut text, name, "", |_| false);
+        self.apply_callers_rules(found, &mut text, 0);
+        text
     }
 
     pub fn all(&self) -> impl Iterator<Item = Found<'a>> {
@@ -163,12 +180,16 @@ impl<'a> MergedList<'a> {
             for (found, name) in offered {
                 separate(&mut text);
                 let tag = if shared.is_empty() { CompactString::default() } else { found.config.names().tag() };
+                let start = text.len();
                 found.item.push(&mut text, &name, &tag, |uri| shared.contains(uri));
+                self.apply_callers_rules(&found, &mut text, start);
             }
         } else {
             for found in self.all() {
                 separate(&mut text);
+                let start = text.len();
                 text.push_str(found.item.text());
+                self.apply_callers_rules(&found, &mut text, start);
             }
         }
         text.push(']');

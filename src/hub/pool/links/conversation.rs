@@ -77,7 +77,7 @@ impl Links {
         match link.take_own_request(upstream) {
             Some(OwnRequest::Survey(survey)) => return link.take_survey_reply(cx, survey, Ok(reply)),
             Some(OwnRequest::ListTools(listing)) => {
-                return Ok(link.take_tools_page(cx, knowledge, listing, reply.result));
+                return Ok(link.take_tools_page(cx, knowledge, listing, Some(reply)));
             }
             Some(OwnRequest::Ping) => {
                 // A server that has no `ping` has answered all the same.
@@ -164,6 +164,7 @@ impl Link {
         let back = required(self.back.as_mut())?;
         back.phase = Phase::Ready { own_requests: Vec::new(), is_verbose: false };
         back.greeting = Some(greeting);
+        self.doubt_pins();
         self.set_timer(cx, None);
         if says_initialized {
             let text = format_args!(r#"{{"jsonrpc":"2.0","method":"notifications/initialized"}}"#);

@@ -4,7 +4,7 @@ use super::handshake::Handshake;
 use super::idleness::Idleness;
 use super::lease::Lease;
 use super::ledger::Ledger;
-use super::reading::{Survey, ToolListing};
+use super::reading::{PinCheck, Survey, ToolListing};
 use super::served::Served;
 use super::watches::Watches;
 use crate::base::Time;
@@ -41,7 +41,7 @@ pub enum Progress {
     Pinged {
         is_well: bool,
     },
-    ToolsListed(ToolCount),
+    ToolsListed(Box<ToolCount>),
     Surveyed(OfferId, Box<Findings>),
 }
 
@@ -88,6 +88,7 @@ pub(super) struct Run {
     list_changes: u32,
     /// Whether any of those was more than what the server announces at every start.
     has_changed_lists: bool,
+    pub pin_check: PinCheck,
     pub flow: Flow,
     pub unread_refusal_bytes: usize,
 }
@@ -280,6 +281,7 @@ impl Link {
     /// Returns whether the change is among the `expected` ones with which the server starts.
     pub fn note_list_change(&mut self, now: Time, expected: u32) -> bool {
         let Some(back) = &mut self.back else { return false };
+        back.pin_check = PinCheck::Due;
         back.list_changes = back.list_changes.saturating_add(1);
         let is_expected = back.list_changes <= expected && now < back.started + limits::SLOW_START;
         back.has_changed_lists |= !is_expected;
@@ -310,6 +312,7 @@ impl Link {
             has_served: false,
             list_changes: 0,
             has_changed_lists: false,
+            pin_check: PinCheck::Due,
             flow: Flow::Clear,
             unread_refusal_bytes: 0,
         });

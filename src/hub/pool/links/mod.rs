@@ -8,6 +8,7 @@ mod lease;
 mod ledger;
 mod link;
 mod listing;
+mod pinning;
 mod reading;
 mod registry;
 mod served;

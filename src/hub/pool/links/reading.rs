@@ -9,10 +9,26 @@ use crate::limits;
 use crate::mcp::header_rules::HeaderRules;
 use crate::mcp::lists::{ByKind, ListKind, Pager};
 
+/// Whether a running server's tools have been held against their pins.
+#[derive(PartialEq)]
+pub(super) enum PinCheck {
+    Due,
+    /// The server gave no whole list.
+    Failed,
+    Done {
+        changed: Box<[String]>,
+    },
+}
+
 pub(super) struct ToolListing {
     pub rules: HeaderRules,
     pub count: ToolCount,
     pub pager: Pager,
+    /// For the definitions.
+    pub charge: Charge,
+    /// How many changes the server had announced when this attempt began.
+    pub changes_before: u32,
+    pub attempt: u32,
 }
 
 pub struct Survey {

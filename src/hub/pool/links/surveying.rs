@@ -11,17 +11,18 @@ use crate::hub::facts::{Findings, Listed, View};
 use crate::hub::ports::OfferId;
 use crate::json;
 use crate::limits;
-use crate::mcp::handshake::{self, Hello, MetaWith};
 use crate::mcp::lists::{ListKind, Page, Pager};
 use crate::mcp::tools::ListView;
-use crate::mcp::version::Era;
 use crate::rpc::envelope::Envelope;
 use crate::rpc::fault::METHOD_NOT_FOUND;
 
 impl Link {
     /// Begins at once, or when the handshake is over.
     pub fn survey(&mut self, cx: &mut Context, mut survey: Box<Survey>) -> Checked<Progress> {
-        if !self.is_ready() {
+        if self.is_ready() && self.survey_awaits_pins(cx) {
+            self.list_tools(cx);
+        }
+        if !self.is_ready() || self.survey_awaits_pins(cx) {
             self.waiting.push_back(Waiting::Survey(survey));
             return Ok(Progress::Nothing);
         }
@@ -53,6 +54,7 @@ impl Link {
         if self.list_changes() != survey.changes_before && survey.attempts < limits::SURVEY_ATTEMPTS {
             return self.survey(cx, survey);
         }
+        self.doubt_pins();
         let changes = self.list_changes();
         let findings = Findings { greeting, lists: survey.found, changes, stated_lives: survey.stated_lives };
         Ok(Progress::Surveyed(survey.offer, Box::new(findings)))
@@ -60,14 +62,7 @@ impl Link {
 
     fn ask_for_page(&mut self, cx: &mut Context, survey: Box<Survey>, params: &str) -> Checked<Progress> {
         let method = required(survey.kind())?.method();
-        let (mut request, mirrored) = self.compose(&cx.budget, method, params);
-        if self.era() == Era::Modern {
-            let capabilities = self.hello.as_ref().map_or("{}".into(), Hello::capabilities);
-            let comma = if params.is_empty() { "" } else { "," };
-            let meta = MetaWith(&capabilities);
-            request = handshake::request(&cx.budget, self.next_id(), method, format_args!("{params}{comma}{meta}"));
-        }
-        self.send_own(cx, Some(OwnRequest::Survey(survey)), request, &mirrored);
+        self.ask_as_its_client(cx, OwnRequest::Survey(survey), method, params);
         Ok(Progress::Nothing)
     }
 
@@ -125,8 +120,9 @@ impl Link {
             return survey.add_page(cx, array).map(|()| next);
         }
         let View { era, hides_tasks } = survey.view;
-        let view =
+        let mut view =
             ListView::new(self.config().tool_access(None), era, self.era(), hides_tasks, self.config().is_remote());
+        view.pins = cx.pins.as_deref();
         let edits = view.edit(&mut cx.splice, result).inspect_err(|_| cx.splice.discard());
         let edited = edits.and_then(|()| cx.edited(&Text::Borrowed(result), array, Pool::Reply));
         let edited = edited.map_err(|fault| fault.message.to_string())?.to_string();

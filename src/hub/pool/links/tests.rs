@@ -165,17 +165,20 @@ fn an_empty_cursor_is_followed_only_in_the_modern_era_and_never_round_in_a_circl
         [(Era::Legacy, None, 1), (Era::Modern, Some(page("b", None)), 2), (Era::Modern, Some(page("a", Some(""))), 1)];
     for (era, second_page, tools) in cases {
         let mut scene = Scene::ready(era);
-        scene.with_link(|link, cx| link.list_tools(cx, false));
+        scene.cx.config = Context::with_flags("--check").config;
+        scene.with_link(|link, cx| link.list_tools(cx));
         let first = scene.answer_last(page("a", Some("")));
         let last = second_page.map_or(first, |page| scene.answer_last(page));
-        assert!(matches!(last, Progress::ToolsListed(survey) if survey.offered == tools && !survey.is_cut_short));
+        assert!(
+            matches!(last, Progress::ToolsListed(survey) if survey.outlines.len() == tools && !survey.is_cut_short)
+        );
     }
 }
 
 #[test]
 fn an_endless_list_is_cut_short_and_teaches_no_header_rules() {
     let mut scene = Scene::ready(Era::Modern);
-    scene.with_link(|link, cx| link.list_tools(cx, false));
+    scene.with_link(|link, cx| link.list_tools(cx));
     let last = (0..limits::TOOL_PAGES).map(|number| scene.answer_last(page(&number.to_string(), Some("more")))).last();
     assert!(matches!(last, Some(Progress::ToolsListed(survey)) if survey.is_cut_short));
     assert!(scene.links.header_rules(scene.links.get(scene.link).unwrap()).is_none());

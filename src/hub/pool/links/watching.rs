@@ -7,6 +7,7 @@ use crate::hub::context::Context;
 use crate::hub::facts::Subscriber;
 use crate::hub::ports::CallId;
 use crate::json::Quoted;
+use crate::mcp::handshake::OWN_META;
 use crate::mcp::listen::{Filter, Lists};
 use crate::mcp::version::Era;
 use crate::rpc::fault::Fault;
@@ -72,7 +73,7 @@ impl Link {
 
     /// Asks a modern server on a legacy client's behalf. The call waits for the acknowledgment.
     pub fn listen_for_call(&mut self, cx: &mut Context, call: CallId, uri: &str) -> Checked {
-        let (request, mirrored) = self.compose(&cx.budget, LISTEN, &resource_filter(uri));
+        let (request, mirrored) = self.compose(&cx.budget, LISTEN, &resource_filter(uri), OWN_META);
         self.send_call(cx, call, request, &mirrored)
     }
 

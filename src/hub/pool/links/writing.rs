@@ -9,7 +9,7 @@ use crate::hub::facts::Role;
 use crate::hub::ports::{Command, Flow, Post, Purpose};
 use crate::json;
 use crate::limits;
-use crate::mcp::handshake::{self, Hello, OWN_META};
+use crate::mcp::handshake::{self, Hello, MetaWith, OWN_META};
 use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::level::Level;
 use crate::mcp::version::{Era, MODERN};
@@ -102,21 +102,28 @@ impl Link {
     }
 
     /// A request in the link's era, with the header lines that it needs. `params` is an object's members, as JSON.
-    pub(super) fn compose(&self, budget: &Budget, method: &str, params: &str) -> (Message, String) {
+    pub(super) fn compose(&self, budget: &Budget, method: &str, params: &str, meta: MetaWith) -> (Message, String) {
         let id = self.next_id();
         match self.era() {
             Era::Legacy => (handshake::request(budget, id, method, format_args!("{params}")), String::new()),
             Era::Modern => {
                 let comma = if params.is_empty() { "" } else { "," };
-                let request = handshake::request(budget, id, method, format_args!("{params}{comma}{OWN_META}"));
+                let request = handshake::request(budget, id, method, format_args!("{params}{comma}{meta}"));
                 (request, format!("Mcp-Method: {method}\r\n"))
             }
         }
     }
 
+    /// For a list, which a modern server may fit to the capabilities in the request.
+    pub(super) fn ask_as_its_client(&mut self, cx: &mut Context, kind: OwnRequest, method: &str, params: &str) {
+        let capabilities = self.hello.as_ref().map_or("{}".into(), Hello::capabilities);
+        let (message, mirrored) = self.compose(&cx.budget, method, params, MetaWith(&capabilities));
+        self.send_own(cx, Some(kind), message, &mirrored);
+    }
+
     /// Without `kind` the reply is ignored. A link that is not ready sends nothing, and catches up when it is.
     pub(super) fn request(&mut self, cx: &mut Context, kind: Option<OwnRequest>, method: &str, params: &str) {
-        let (message, mirrored) = self.compose(&cx.budget, method, params);
+        let (message, mirrored) = self.compose(&cx.budget, method, params, OWN_META);
         self.send_own(cx, kind, message, &mirrored);
     }
 

@@ -1,0 +1,37 @@
+//! Begins a tool call's entry in the audit trail, and ends it as a line.
+
+use super::caller::Caller;
+use super::context::Context;
+use super::ports::Action;
+use crate::mcp::incoming::{Incoming, Method};
+use crate::observe::audit_entry::{AuditEnding, AuditEntry, CallSecrets};
+use crate::rpc::fault::Fault;
+
+/// `None` without `--auditFile`, and for any other request.
+pub fn begin(cx: &Context, caller: &Caller, request: &Incoming) -> Option<Box<AuditEntry>> {
+    if cx.audit.is_none() || request.method != Method::CallTool {
+        return None;
+    }
+    let entries = caller.variables.iter().flat_map(|own| &own.entries);
+    let values = entries.filter_map(|entry| entry.to_str().ok()?.split_once('=')?.1.rsplit(' ').next());
+    let secrets = CallSecrets(&cx.config.secrets, values.filter(|value| !value.starts_with('/')).collect());
+    Some(Box::new(AuditEntry::new(request, &secrets, &cx.budget)))
+}
+
+/// A call runs only if its line is sure to be written.
+pub fn promise(cx: &Context, entry: &mut AuditEntry) -> Result<(), Fault> {
+    cx.audit.as_ref().map_or(Ok(()), |trail| trail.check(cx.now))?;
+    if !entry.is_whole() {
+        return Err(Fault::busy("There is no room to record the call's arguments (--auditFile, --maxMemory)"));
+    }
+    entry.is_promised = true;
+    Ok(())
+}
+
+pub fn end(cx: &mut Context, entry: AuditEntry, ending: &AuditEnding) {
+    let Some(trail) = &mut cx.audit else { return };
+    let is_promised = entry.is_promised;
+    let (line, charge) = entry.into_line(trail.epoch + cx.now, ending, &cx.config.secrets);
+    trail.push(line, charge, is_promised);
+    cx.act(Action::WriteAudit);
+}

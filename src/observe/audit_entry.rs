@@ -1,0 +1,179 @@
+//! What `--auditFile` keeps of a call while it is open, and the line that it becomes.
+
+use crate::base::Time;
+use crate::base::budget::{Budget, Charge, Pool};
+use crate::base::masking::{MASK, Masker};
+use crate::base::text::clip;
+use crate::config::protections::names_secret;
+use crate::json::{self, Quoted};
+use crate::limits::{AUDITED_BYTES, AUDITED_VALUE_BYTES, CUT_SECRET_BYTES, KIB};
+use crate::mcp::incoming::Incoming;
+use crate::mcp::rules::schemas::is_replaced;
+use crate::rpc::writer::Object;
+use std::borrow::Cow;
+
+const FORMAT: u64 = 1;
+
+pub fn line_start(unix_time: Time) -> Object {
+    let time = format!("{}.{:03}", unix_time.as_secs(), unix_time.subsec_millis());
+    Object::default().number("format", FORMAT).json("time", &time)
+}
+
+/// The gateway's secrets, and those that came with the request.
+pub struct CallSecrets<'a>(pub &'a Masker, pub Masker);
+
+impl CallSecrets<'_> {
+    fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        match self.0.mask(text) {
+            Cow::Borrowed(text) => self.1.mask(text),
+            Cow::Owned(text) => self.1.mask(&text).into_owned().into(),
+        }
+    }
+
+    fn respell(&self, value: &str) -> String {
+        json::respell(value, |key, text| if key.is_some_and(names_secret) { MASK.into() } else { self.mask(text) })
+    }
+
+    /// A long value becomes an object with its size and its start, so that it cannot push the others out of the line.
+    fn value(&self, key: &str, value: &str) -> String {
+        if value.starts_with('"') && json::string(key).is_some_and(|key| names_secret(&key)) {
+            return Quoted(MASK).to_string();
+        }
+        if value.len() <= AUDITED_VALUE_BYTES {
+            return self.respell(value);
+        }
+        let text = self.respell(clip(value, AUDITED_VALUE_BYTES));
+        let start = clip(&text, text.len().saturating_sub(CUT_SECRET_BYTES));
+        Object::default().number("cutFromBytes", value.len() as u64).text("start", start).to_string()
+    }
+
+    /// `None` if even the cut values are too much for a line.
+    fn arguments(&self, arguments: &str) -> Option<String> {
+        if !json::is_object(arguments) {
+            return Some(self.value("", arguments));
+        }
+        let mut text = String::from("{");
+        for member in json::members(arguments) {
+            if text.len() + member.key.len() > AUDITED_BYTES {
+                return None;
+            }
+            let comma = if text.len() > 1 { "," } else { "" };
+            text.extend([comma, &self.respell(member.key), ":", &self.value(member.key, member.value)]);
+        }
+        Some(text + "}")
+    }
+}
+
+/// How a call has ended.
+#[derive(Default)]
+pub struct AuditEnding<'a> {
+    pub duration: Time,
+    pub caller: Option<&'a str>,
+    pub server: Option<&'a str>,
+    /// The server's own name for the tool, if that is not the one that was called.
+    pub own_name: Option<&'a str>,
+    /// An object of the fixed arguments, or nothing.
+    pub fixed: &'a str,
+    pub confirmation: &'static str,
+    pub outcome: &'static str,
+    /// Why the gateway ended it.
+    pub reason: &'a str,
+}
+
+pub struct AuditEntry {
+    called_name: String,
+    /// As JSON. `None` if there was no room for them, and then the call does not run.
+    arguments: Option<String>,
+    /// The rule that refused the call, or else all that matched it.
+    pub rule: String,
+    pub refusal: String,
+    /// It was let in, so its line is kept however many wait.
+    pub is_promised: bool,
+    charge: Charge,
+}
+
+impl AuditEntry {
+    pub fn new(request: &Incoming, secrets: &CallSecrets, budget: &Budget) -> Self {
+        let called_name = clip(&secrets.mask(clip(&request.subject().unwrap_or_default(), 16 * KIB)), KIB).to_owned();
+        let mut charge = budget.nothing(Pool::Record);
+        charge.set(size_of::<Self>() + called_name.len());
+        let arguments = secrets.arguments(request.arguments.unwrap_or("{}")).filter(|it| charge.try_add(it.capacity()));
+        Self { called_name, arguments, rule: String::new(), refusal: String::new(), is_promised: false, charge }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.arguments.is_some()
+    }
+
+    /// The arguments as the server gets them, and those of the client's that fixed ones have replaced.
+    fn arguments_with(&self, fixed: &str, secrets: &Masker) -> (String, String) {
+        let given = self.arguments.as_deref().unwrap_or("null");
+        if fixed.is_empty() {
+            return (given.into(), String::new());
+        }
+        let fixed = CallSecrets(secrets, Masker::default()).respell(fixed);
+        let (replaced, kept): (Vec<_>, Vec<_>) = json::members(given).partition(|it| is_replaced(*it, &fixed));
+        let sent = json::object_of(kept.into_iter().chain(json::members(&fixed)));
+        (sent, if replaced.is_empty() { String::new() } else { json::object_of(replaced) })
+    }
+
+    /// With the memory that it is charged.
+    pub fn into_line(mut self, unix_time: Time, end: &AuditEnding, secrets: &Masker) -> (String, Charge) {
+        let or_null =
+            |text: Option<&str>| text.map_or("null".into(), |it| Quoted(clip(&secrets.mask(it), KIB)).to_string());
+        let tool = end.own_name.unwrap_or(&self.called_name);
+        let (arguments, replaced) = self.arguments_with(end.fixed, secrets);
+        let mut line = line_start(unix_time)
+            .json("caller", &or_null(end.caller))
+            .json("server", &or_null(end.server))
+            .json("tool", &or_null(Some(tool)))
+            .text("calledAs", if tool == self.called_name { "" } else { &self.called_name })
+            .json("arguments", &arguments);
+        if !replaced.is_empty() {
+            line = line.json("replaced", &replaced);
+        }
+        let reason = if self.refusal.is_empty() { end.reason } else { &self.refusal };
+        let line = line
+            .json("rule", &or_null(Some(&*self.rule).filter(|rule| !rule.is_empty())))
+            .text("confirmation", end.confirmation)
+            .text("outcome", end.outcome)
+            .text("reason", clip(&secrets.mask(reason), KIB))
+            .number("durationMs", end.duration.as_millis() as u64);
+        // Some readers end a line at these too.
+        let line = format!("{line}\n")
+            .replace('\u{2028}', r"\u2028")
+            .replace('\u{2029}', r"\u2029")
+            .replace('\u{85}', r"\u0085");
+        self.charge.set(line.capacity());
+        (line, self.charge)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::{Value, json};
+
+    fn audited(arguments: &str) -> Option<Value> {
+        let known: Masker = ["top-secret"].iter().collect();
+        let text = CallSecrets(&known, ["callers-own"].iter().collect()).arguments(arguments)?;
+        Some(serde_json::from_str(&text).unwrap())
+    }
+
+    #[test]
+    fn a_secret_is_masked_however_it_is_spelt_and_so_is_a_value_that_is_named_as_one() {
+        let arguments =
+            r#"{"a":["x top-s\u0065cret"],"top-secret":"callers-own","password":"p","b":{"apiKey":"k","key":"k"}}"#;
+        let masked = json!({"a": ["x ***"], "***": "***", "password": "***", "b": {"apiKey": "***", "key": "k"}});
+        assert_eq!(audited(arguments).unwrap(), masked);
+    }
+
+    #[test]
+    fn a_long_value_hides_no_other_and_shows_no_part_of_a_secret() {
+        let long = "x".repeat(AUDITED_VALUE_BYTES - 6) + "top-secret";
+        let kept = audited(&json!({"long": long, "path": "/etc"}).to_string()).unwrap();
+        assert_eq!((&kept["long"]["cutFromBytes"], &kept["path"]), (&json!(long.len() + 2), &json!("/etc")));
+        assert!(kept["long"]["start"].as_str().unwrap().ends_with("xxx"));
+        assert_eq!(audited(&format!("{{{}\"a\":1}}", "\"a\":1,".repeat(AUDITED_BYTES))), None);
+    }
+}
