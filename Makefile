@@ -18,7 +18,7 @@ interop: ## Test against real SDKs, servers, nginx and Chromium (ONLY=nginx-tls 
 	.ci/interop $(ONLY)
 
 check-real: ## Use ten real servers directly and through the gateway, and compare
-	REAL_SERVERS=all .ci/interop direct-use whole-lists
+	REAL_SERVERS=all .ci/interop direct-use whole-lists tool-rules
 
 static: ## Build target/x86_64-unknown-linux-musl/release/tidegate
 	.ci/static-build

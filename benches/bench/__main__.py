@@ -8,7 +8,21 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 
-from bench import calls, catalog, confinement, footprint, growth, login, observing, real, scale, sizes, spares, timeline
+from bench import (
+    calls,
+    catalog,
+    confinement,
+    footprint,
+    growth,
+    login,
+    observing,
+    real,
+    rules,
+    scale,
+    sizes,
+    spares,
+    timeline,
+)
 from bench.run import Run
 from harness import contenders, markdown, paths, sandbox
 from harness.options import add_choice_list
@@ -33,6 +47,7 @@ TIDEGATE_ALONE = {
     "login": login.login,
     "jwt": login.jwt,
     "merged": catalog.merged,
+    "rules": rules.rules,
     "growth": growth.growth,
     "observing": observing.observing,
     "config": footprint.config,

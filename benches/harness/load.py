@@ -30,13 +30,18 @@ class Figures:
     wrong_reply: str
 
 
-def _request(headers: dict[str, str], meta: mcp.Json | None = None, tool: str = "echo") -> bytes:
-    body = mcp.encode(mcp.tool_call(f"w{SERIAL}", tool, {"message": f"m{SERIAL}"}, meta))
+def _request(
+    headers: dict[str, str], meta: mcp.Json | None = None, tool: str = "echo", more: mcp.Json | None = None
+) -> bytes:
+    body = mcp.encode(mcp.tool_call(f"w{SERIAL}", tool, {"message": f"m{SERIAL}", **(more or {})}, meta))
     return head(HEADERS | headers, len(body)) + body
 
 
-def session_request(session: str, tool: str = "echo", headers: dict[str, str] | None = None) -> bytes:
-    return _request({"Mcp-Session-Id": session, **(headers or {})}, tool=tool)
+def session_request(
+    session: str, tool: str = "echo", headers: dict[str, str] | None = None, more: mcp.Json | None = None
+) -> bytes:
+    """`more` is further arguments."""
+    return _request({"Mcp-Session-Id": session, **(headers or {})}, tool=tool, more=more)
 
 
 STATELESS_REQUEST = _request({})

@@ -54,8 +54,8 @@ async function open(
   const client = create({ name, version: '1.0.0' }, Object.fromEntries(can.map((capability) => [capability, {}])));
   for (const capability of can) {
     client.setRequestHandler(methods[capability], async ({ params }) => {
-      await onQuestion?.(params);
-      return answersOf(name)[capability];
+      const reaction = await onQuestion?.(params);
+      return reaction?.action ? reaction : answersOf(name)[capability];
     });
   }
   scope.defer(() => client.close());
