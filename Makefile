@@ -17,8 +17,8 @@ lint: ## Check formatting and lints in every language
 interop: ## Test against real SDKs, servers, nginx and Chromium (ONLY=nginx-tls for one file)
 	.ci/interop $(ONLY)
 
-check-real: ## Use ten real servers directly and through the gateway, and compare
-	REAL_SERVERS=all .ci/interop direct-use whole-lists tool-rules
+check-real: ## Use ten real servers directly, through the gateway and in its sandbox
+	REAL_SERVERS=all .ci/interop direct-use whole-lists tool-rules sandbox
 
 static: ## Build target/x86_64-unknown-linux-musl/release/tidegate
 	.ci/static-build
@@ -44,7 +44,7 @@ check-edge: ## Boot ARM machines with 64 MiB, and run the gateway there (ONLY=ar
 check-systemd: ## Run the units of the manual under systemd, in an emulated machine
 	.ci/check-systemd
 
-check-confinement: ## Check the limits on children in a real cgroup v2, in an emulated machine
+check-confinement: ## Check the limits on children in a real cgroup v2, and the sandbox on Linux 6.1, in an emulator
 	.ci/check-confinement
 
 check-reproducible: ## Build the last commit a second time, and compare the bytes

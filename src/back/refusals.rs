@@ -1,8 +1,7 @@
 //! Says that a server which has failed ran in a sandbox, and which path its stderr says was refused.
 
 use crate::base::text::clip;
-
-const PATH_BYTES: usize = 256;
+use crate::limits::REFUSED_PATH_BYTES;
 
 #[derive(Default)]
 pub struct Refusals {
@@ -15,7 +14,7 @@ impl Refusals {
     pub fn read(&mut self, stderr: &[u8]) {
         let joined = [&self.unfinished, stderr].concat();
         let last_line = joined.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
-        self.unfinished = last_line[last_line.len().saturating_sub(2 * PATH_BYTES)..].into();
+        self.unfinished = last_line[last_line.len().saturating_sub(2 * REFUSED_PATH_BYTES)..].into();
         let text = String::from_utf8_lossy(&joined);
         let refusals = text.lines().filter(|line| line.contains("EACCES") || line.contains("ermission denied"));
         // A quoted path is the one that was refused. Otherwise the last is, since a program begins with its own name.
@@ -24,7 +23,7 @@ impl Refusals {
             quoted.or_else(|| line.rsplit([' ', ':']).find(|it| it.starts_with('/')))
         });
         if let Some(path) = paths.rfind(|path| !path.contains(char::is_control)) {
-            self.last_path = Some(clip(path, PATH_BYTES).into());
+            self.last_path = Some(clip(path, REFUSED_PATH_BYTES).into());
         }
     }
 

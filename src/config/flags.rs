@@ -136,9 +136,9 @@ pub const SECTIONS: &[(&str, &[Flag])] = &[
             switch("sandbox", "Keep children to the system's files, their program and a temporary folder"),
             many("allowRead", "PATH", "Let sandboxed children read and run this too"),
             many("allowWrite", "PATH", "Let sandboxed children write this too"),
-            many("allowNet", "PORT", "Let sandboxed children connect only to these TCP ports, or none [any]"),
+            many("allowNet", "HOST", "Let sandboxed children reach only these hosts, or these ports, or none [any]"),
             many("passEnv", "NAME", "Give sandboxed children this variable too"),
-            many("sandboxWaive", "PROMISE", "Run the sandbox on a kernel that cannot confine signals or ports"),
+            many("sandboxWaive", "PROMISE", "Run the sandbox on a system that cannot confine signals, ports or modes"),
         ],
     ),
     (

@@ -7,6 +7,7 @@ mod logins;
 mod observing;
 mod remotes;
 mod rules;
+mod sandbox;
 
 pub use catalog::*;
 pub use children::*;
@@ -15,6 +16,7 @@ pub use logins::*;
 pub use observing::*;
 pub use remotes::*;
 pub use rules::*;
+pub use sandbox::*;
 
 use std::time::Duration;
 

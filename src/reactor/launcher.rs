@@ -1,26 +1,35 @@
 //! Starts real processes within their confinement, and holds what each has until it is reaped.
 
+mod caches;
+mod entrance;
+mod explaining;
+mod homes;
+
+use super::egress::Pass;
 use super::learning::Lessons;
 use super::learning::errand::Errand;
+use super::warden::Warden;
 use crate::config::cgroup;
 use crate::config::command::{Launch, SHELL, find_program};
-use crate::config::confinement::Bounds;
+use crate::config::confinement::{Bounds, Confinement};
 use crate::config::model::{Config, Source};
+use crate::config::sandbox::Network;
 use crate::config::sandbox::promises::Promise;
-use crate::config::sandbox::{Network, Sandbox};
 use crate::limits;
 use crate::sys::census::{Census, Count, Usage};
 use crate::sys::cgroups::{Cgroup, Delegation};
 use crate::sys::container::Container;
-use crate::sys::landlock::{self, PathAccess, Ruleset};
+use crate::sys::landlock::{PathAccess, Ruleset};
 use crate::sys::note::Note;
-use crate::sys::seccomp::{self, Sockets};
-use crate::sys::spawn::{self, SpawnStep, Start};
+use crate::sys::spawn::{self, SandboxPlan, Start};
 use crate::sys::tether::Tether;
-use crate::sys::users::User;
 use crate::sys::{folders, process, procfs};
+use caches::{CacheClaim, CacheKeeper};
+use entrance::Entrance;
+use explaining::explain;
+use homes::ChildHome;
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::{CStr, CString};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
@@ -30,13 +39,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Instant;
 
-/// Where npm, uv and their like keep what they download.
-const CACHE_VARIABLES: [(&str, &str); 4] = [
-    ("XDG_CACHE_HOME", "cache"),
-    ("XDG_DATA_HOME", "data"),
-    ("npm_config_cache", "npm"),
-    ("BUN_INSTALL_CACHE_DIR", "bun"),
-];
 /// It names the gateway's binary even in a folder that the child's user cannot enter.
 const OWN_BINARY: &CStr = c"/proc/self/exe";
 
@@ -46,7 +48,8 @@ struct Belongings {
     lesson: Option<(Errand, Rc<Note>)>,
     tether: Option<Tether>,
     start: Option<Start>,
-    folder: Option<PathBuf>,
+    home: Option<ChildHome>,
+    claims: Vec<CacheClaim>,
     cgroup: Option<Cgroup>,
 }
 
@@ -71,6 +74,9 @@ pub struct Launcher {
     open_port: Option<u16>,
     /// The layer that closes it, which is made once.
     port_layer: Option<Ruleset>,
+    /// Only while a sandboxed child runs.
+    pub warden: Option<Box<Warden>>,
+    caches: CacheKeeper,
     /// The processes that look up names, or remove children's folders. None of them is a stray.
     pub helpers: Vec<i32>,
 }
@@ -79,92 +85,12 @@ fn variable_name(entry: &CStr) -> &[u8] {
     entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
 }
 
-/// Names what was missing, which the system's error does not.
-fn explain(step: SpawnStep, error: io::Error, launch: &Launch) -> io::Error {
-    let directory = launch
-        .directory
-        .as_ref()
-        .map(|path| Path::new(OsStr::from_bytes(path.to_bytes())))
-        .filter(|path| !path.is_dir());
-    let cause = match (step, error.raw_os_error(), directory) {
-        (SpawnStep::JoinCgroup, ..) => return io::Error::other(format!("it cannot join its cgroup: {error}")),
-        (SpawnStep::ChangeUser, ..) => return io::Error::other(format!("it cannot become --childUser: {error}")),
-        (SpawnStep::EnterSandbox, ..) => return io::Error::other(format!("it cannot enter its sandbox: {error}")),
-        (_, Some(libc::ENOENT | libc::ENOTDIR), Some(directory)) => {
-            format!("its cwd {} is not a directory", directory.display())
-        }
-        (_, Some(libc::ENOENT), None) if launch.program() == SHELL => {
-            format!("the command needs a shell, and {SHELL} was not found")
-        }
-        (_, Some(libc::ENOENT), None) => format!("{}, or its interpreter, was not found", launch.program()),
-        (_, Some(libc::EACCES), _) => format!("{}: permission denied", launch.program()),
-        _ => return error,
-    };
-    io::Error::new(error.kind(), cause)
-}
-
-/// A shortage stays what it is, so that the start is tried again.
-fn cannot_make(folder: &Path, error: io::Error) -> io::Error {
-    match error.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM) => error,
-        _ => io::Error::other(format!("its sandbox needs the folder {}: {error}", folder.display())),
-    }
-}
-
-fn make_cache(folder: &Path, user: Option<&User>) -> io::Result<()> {
-    if folder.is_dir() {
-        return Ok(());
-    }
-    folder.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| folders::make_private(folder, user))
-}
-
 /// The gateway's binary, if a child so confined can run it. A sandbox cannot grant one that has been replaced.
 fn starter_binary(launch: &Launch) -> Option<PathBuf> {
     let path = std::env::current_exe().ok()?;
     let is_for_all = || path.metadata().is_ok_and(|it| it.permissions().mode() & 0o005 == 0o005);
     let is_confined = launch.confinement.user.is_some() || launch.confinement.sandbox.is_some();
     (procfs::is_usable() && (!is_confined || is_for_all())).then_some(path)
-}
-
-/// What a child needs in order to enter its sandbox.
-struct Entrance {
-    ruleset: Ruleset,
-    filter: Vec<seccomp::Instruction>,
-    variables: Vec<CString>,
-}
-
-impl Entrance {
-    fn new(sandbox: &Sandbox, user: Option<&User>, open_port: Option<u16>, own: &mut Belongings) -> io::Result<Self> {
-        let serial = getrandom::u64().map_err(|_| io::Error::other("the kernel gives no random bytes"))?;
-        let folder = sandbox.temporary.join(format!("tidegate-{serial:016x}"));
-        folders::make_private(&folder, user).map_err(|error| cannot_make(&folder, error))?;
-        let folder = own.folder.insert(folder);
-        let mut places = vec![("HOME", folder.clone()), ("TMPDIR", folder.clone())];
-        if let Some(cache) = &sandbox.cache {
-            make_cache(cache, user).map_err(|error| cannot_make(cache, error))?;
-            places.extend(CACHE_VARIABLES.map(|(name, part)| (name, cache.join(part))));
-        }
-        let (ports, sockets): (Option<Vec<u16>>, _) = match &sandbox.network {
-            Network::Any if open_port.is_some() => (None, Sockets::NoHiddenTcp),
-            Network::Any => (None, Sockets::Any),
-            Network::Ports(ports) => {
-                (Some(ports.iter().copied().filter(|&port| Some(port) != open_port).collect()), Sockets::TcpAndUdp)
-            }
-            Network::None => (Some(Vec::new()), Sockets::Local),
-        };
-        let version = landlock::version()?;
-        let ceilings = sandbox.real_ceilings();
-        let ruleset = Ruleset::new(version, ports.as_deref())?;
-        sandbox.grants.iter().try_for_each(|(path, access)| ruleset.grant(path, *access, &ceilings))?;
-        sandbox.cache.iter().chain([&*folder]).try_for_each(|path| ruleset.grant(path, PathAccess::Write, &[]))?;
-        let entry =
-            |(name, path): (&str, PathBuf)| CString::new([name.as_bytes(), b"=", path.as_os_str().as_bytes()].concat());
-        Ok(Self {
-            ruleset,
-            filter: seccomp::filter(sockets, version),
-            variables: places.into_iter().map(entry).collect::<Result<_, _>>()?,
-        })
-    }
 }
 
 fn launches(config: &Config) -> impl Iterator<Item = (&str, &Launch)> {
@@ -196,6 +122,8 @@ impl Launcher {
             lessons: Lessons::default(),
             open_port: None,
             port_layer: None,
+            warden: None,
+            caches: CacheKeeper::default(),
             helpers: Vec::new(),
         }
     }
@@ -210,32 +138,25 @@ impl Launcher {
     fn prepare_port_layer(&mut self, launch: &Launch) -> io::Result<()> {
         let sandbox = launch.confinement.sandbox.as_ref().filter(|_| is_sandboxed_with_any_port(launch));
         let (Some(sandbox), Some(port), None) = (sandbox, self.open_port, &self.port_layer) else { return Ok(()) };
-        let version = landlock::version()?;
-        let kept = Promise::Ports.require(version, &sandbox.waived);
+        let kept = Promise::Ports.require(sandbox.means, &sandbox.waived);
         kept.map_err(|reason| io::Error::other(format!("{reason}, or give the gateway a token")))?;
-        self.port_layer = Promise::Ports.is_kept_by(version).then(|| Ruleset::closing_port(port)).transpose()?;
+        self.port_layer =
+            Promise::Ports.is_kept_by_landlock(sandbox.means).then(|| Ruleset::closing_port(port)).transpose()?;
         Ok(())
     }
 
-    /// For `--check`. Where nothing is confined, the report keeps its one line for each server.
-    pub fn describe(&self, config: &Config) -> Vec<String> {
-        let mut lines = Vec::new();
-        if launches(config).all(|(_, launch)| launch.confinement == Default::default()) {
-            return lines;
+    /// Removes what earlier children have left and nobody needs, at the start and at a reload.
+    pub fn tidy_up(&mut self, config: &Config) {
+        self.caches.follow(config);
+        // A command may have read only a part of the file.
+        let mut unneeded = if config.one_off.is_some() { Vec::new() } else { self.caches.sweep() };
+        let mut places = Vec::new();
+        for Confinement { sandbox, user, .. } in launches(config).map(|(_, launch)| &*launch.confinement) {
+            let place = sandbox.as_ref().map(|sandbox| (&sandbox.temporary, user.as_ref()));
+            places.extend(place.filter(|place| !places.contains(place)));
         }
-        for (name, launch) in launches(config) {
-            lines.push(format!("Confinement of {name}"));
-            let cgroup = self.delegation.as_ref().map(|delegation| delegation.path.as_path());
-            lines.extend(launch.confinement.describe(cgroup).iter().map(|line| format!("  {line}")));
-            let is_own = |entry: &&CString| launch.own_variables.iter().any(|it| it.as_bytes() == variable_name(entry));
-            let words = launch.argv.iter().skip(1).chain(launch.environment.iter().filter(is_own));
-            let words = || words.clone().filter_map(|word| word.to_str().ok());
-            let suggestions = launch.confinement.sandbox.iter().flat_map(|sandbox| sandbox.suggestions(words()));
-            lines.extend(suggestions.map(|line| format!("  {line}")));
-            let room = self.container.as_ref().and_then(Container::room);
-            lines.extend(room.map(|room| format!("  container: {} MiB, by sampling", room.limit >> 20)));
-        }
-        lines
+        unneeded.extend(places.into_iter().flat_map(|(temporary, user)| homes::abandoned(temporary, user)));
+        self.helpers.extend(folders::remove(unneeded));
     }
 
     pub fn launch(&mut self, launch: &Launch, variables: &[CString], subreaper: bool) -> io::Result<Launched> {
@@ -293,23 +214,29 @@ impl Launcher {
         let bounds = launch.confinement.bounds;
         let user = launch.confinement.user.as_ref();
         let sandbox = launch.confinement.sandbox.as_ref();
-        let entrance = sandbox.map(|it| Entrance::new(it, user, self.open_port, own)).transpose()?;
+        own.claims = self.caches.claim(launch);
+        own.home = sandbox.map(|it| ChildHome::new(&it.temporary, user)).transpose()?;
+        let entrance =
+            sandbox.zip(own.home.as_ref()).map(|(it, home)| Entrance::new(it, user, self.open_port, &home.path));
+        let mut entrance = entrance.transpose()?;
         let starter = own.lesson.as_ref().and_then(|_| starter_binary(launch));
         own.lesson.take_if(|_| starter.is_none());
         // A server runs without this cache too.
-        let cache = launch.cache.as_deref().filter(|cache| make_cache(&cache.folder, user).is_ok());
-        if let Some(Entrance { ruleset, .. }) = &entrance {
-            starter.iter().try_for_each(|binary| ruleset.grant(binary, PathAccess::Read, &[]))?;
-            cache.iter().try_for_each(|cache| ruleset.grant(&cache.folder, PathAccess::Write, &[]))?;
+        let cache = launch.cache.as_deref().filter(|cache| caches::make(&cache.folder, user).is_ok());
+        if let Some(entrance) = &mut entrance {
+            starter.iter().try_for_each(|binary| entrance.ruleset.grant(binary, PathAccess::Read, &[]))?;
+            cache.iter().try_for_each(|cache| entrance.give_folder(&cache.folder))?;
         }
         self.prepare_port_layer(launch)?;
         let port_layer =
             self.port_layer.as_ref().filter(|_| is_sandboxed_with_any_port(launch)).map(|layer| &layer.file);
         let has =
             |entries: &[CString], entry: &CString| entries.iter().any(|it| variable_name(it) == variable_name(entry));
-        let places = entrance.iter().flat_map(|it| &it.variables).chain(cache.and_then(|it| it.variable.as_ref()));
+        let places = entrance.iter().flat_map(|it| &it.defaults).chain(cache.and_then(|it| it.variable.as_ref()));
         let places = places.filter(|entry| !has(&launch.environment, entry));
         let entries = launch.environment.iter().chain(places).filter(|entry| !has(variables, entry)).chain(variables);
+        let overrides = entrance.as_ref().map_or(&[][..], |it| &it.overrides);
+        let entries = entries.filter(|entry| !has(overrides, entry)).chain(overrides);
         let environment: Vec<&CStr> = entries.map(CString::as_c_str).collect();
         let path = find_program(&launch.argv[0], &environment)?;
         let cache_word = CString::new(cache.map_or(&[][..], |cache| cache.folder.as_os_str().as_bytes()))?;
@@ -332,12 +259,21 @@ impl Launcher {
             file_limit: self.file_limit,
             cgroup: members.as_ref(),
             user,
-            sandbox: entrance
-                .as_ref()
-                .map(|it| ([&it.ruleset.file].into_iter().chain(port_layer).collect(), it.filter.as_slice())),
+            sandbox: entrance.as_ref().map(|it| SandboxPlan {
+                layers: [&it.ruleset.file].into_iter().chain(port_layer).collect(),
+                filter: &it.filter,
+                warden: it.line.as_ref().map(|(childs_end, _)| childs_end),
+            }),
         })?;
         tether.attach(child.pid);
         own.start = Some(child.start);
+        if let Some(Entrance { line: Some((_, line)), mut charter, .. }) = entrance {
+            let note = own.lesson.as_ref().map(|(_, note)| note.clone());
+            let rules = sandbox.and_then(|sandbox| sandbox.hosts.clone());
+            charter.pass = rules.map(|rules| Rc::new(Pass::new(rules, self.open_port, child.pid, note)));
+            let file_limit = usize::try_from(self.file_limit.rlim_max).unwrap_or(usize::MAX);
+            self.warden.get_or_insert_with(|| Box::new(Warden::new(file_limit))).admit(child.pid, line, charter);
+        }
         Ok(Launched {
             pid: child.pid,
             streams: [child.stdin, child.stdout, child.stderr],
@@ -418,6 +354,7 @@ impl Launcher {
     pub fn forget(&mut self, pid: i32) {
         self.helpers.retain(|&helper| helper != pid);
         self.lessons.forget(pid);
+        self.warden.iter_mut().for_each(|warden| warden.forget(pid));
         let own = self.children.remove(&pid);
         if own.is_some() {
             if self.children.is_empty() { self.census.clear() } else { self.census.forget(pid) }
@@ -429,7 +366,12 @@ impl Launcher {
         self.spare_tethers.extend(own.tether.inspect(Tether::detach));
         // They are worth their descriptors only while several children are running.
         self.spare_tethers.truncate(limits::SPARE_TETHERS.min(self.children.len().saturating_sub(1)));
-        self.helpers.extend(own.folder.and_then(|folder| folders::remove(&folder)));
+        let mut unneeded: Vec<PathBuf> = own.home.iter().map(|home| home.path.clone()).collect();
+        if self.caches.has_arrears && !own.claims.is_empty() {
+            drop(own.claims);
+            unneeded.extend(self.caches.sweep());
+        }
+        self.helpers.extend(folders::remove(unneeded));
         if let Some(delegation) = &mut self.delegation {
             delegation.tidy(own.cgroup);
         }

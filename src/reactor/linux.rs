@@ -3,6 +3,8 @@
 use super::launcher::{Launched, Launcher};
 use super::os::{Handle, Os, PARENT_ENDED, Readiness, Spawned, Subject, Token};
 use super::sockets::{Accepted, Address, Sockets};
+use super::watching::Watching;
+use crate::base::budget::Budget;
 use crate::base::logging::Sink;
 use crate::base::{Time, earliest};
 use crate::config::command::Launch;
@@ -30,18 +32,6 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Instant, SystemTime};
 
-const SUBJECTS: [Subject; 10] = [
-    Subject::Listener,
-    Subject::Processes,
-    Subject::Log,
-    Subject::Lifeline,
-    Subject::Conn,
-    Subject::Child,
-    Subject::ChildStderr,
-    Subject::ChildStart,
-    Subject::Upstream,
-    Subject::Login,
-];
 /// The process of `--exitWithProcess` has ended.
 const WATCHED_PROCESS: Token = Token(Subject::Processes, 1);
 const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
@@ -78,6 +68,7 @@ pub struct Linux {
     endpoints: Slab<Endpoint>,
     log_sinks: Vec<(Sink, Inherited)>,
     pub launcher: Launcher,
+    budget: Option<Budget>,
     sharing: Sharing,
     /// When the allocator gives back its idle warm mappings.
     release_due: Option<Instant>,
@@ -101,6 +92,7 @@ impl Linux {
             endpoints: Slab::new(),
             log_sinks: Vec::new(),
             launcher: Launcher::new(config),
+            budget: None,
             sharing: Sharing::default(),
             release_due: None,
             has_procfs: procfs::is_usable(),
@@ -168,12 +160,8 @@ impl Linux {
         self.add(Endpoint::Inherited(stdin), Token(Subject::Login, 0), Interest::READABLE).ok()
     }
 
-    fn register(&self, fd: RawFd, Token(subject, slot): Token, interest: Interest) -> io::Result<()> {
-        match self.poll.registry().register(
-            &mut SourceFd(&fd),
-            mio::Token(slot * SUBJECTS.len() + subject as usize),
-            interest,
-        ) {
+    fn register(&self, fd: RawFd, token: Token, interest: Interest) -> io::Result<()> {
+        match self.poll.registry().register(&mut SourceFd(&fd), mio::Token(token.number()), interest) {
             // Files cannot be polled, and are always ready.
             Err(error) if error.raw_os_error() == Some(libc::EPERM) => Ok(()),
             outcome => outcome,
@@ -207,6 +195,19 @@ impl Linux {
         Some(due.saturating_duration_since(now))
     }
 
+    fn serve_warden(&mut self, events: &mut Vec<Readiness>) {
+        let (Some(warden), Some(budget)) = (&mut self.launcher.warden, &self.budget) else { return };
+        events.extract_if(.., |event| event.token.0 == Subject::Warden).for_each(|event| warden.note(event.token.1));
+        let now = self.started.elapsed();
+        warden.serve(&mut Watching {
+            registry: self.poll.registry(),
+            now,
+            budget,
+            helpers: &mut self.launcher.helpers,
+        });
+        self.launcher.warden.take_if(|warden| warden.is_idle());
+    }
+
     fn watch_child(&mut self, child: Launched, slot: usize) -> io::Result<Spawned> {
         let [stdin, stdout, stderr] = child.streams;
         self.register(stdout.as_raw_fd(), Token(Subject::Child, slot), Interest::READABLE)?;
@@ -218,6 +219,7 @@ impl Linux {
             Endpoint::Pipe(stderr),
         ];
         let [stdin, stdout, stderr] = endpoints.map(|endpoint| Handle(self.endpoints.insert(endpoint) as u32));
+        self.launcher.warden.iter_mut().for_each(|warden| warden.await_output(child.pid, stdout));
         Ok(Spawned {
             pid: child.pid,
             stdin,
@@ -232,15 +234,22 @@ impl Linux {
 impl Os for Linux {
     fn poll(&mut self, events: &mut Vec<Readiness>, timeout: Option<Time>) {
         let timeout = earliest(timeout, self.do_chores());
+        let warden_due = self.launcher.warden.as_ref().and_then(|warden| warden.next_due());
+        let timeout = earliest(timeout, warden_due.map(|due| due.saturating_sub(self.now())));
         // The only possible error is an interruption, which is a turn without events.
         self.poll.poll(&mut self.events, timeout).ok();
         events.extend(self.events.iter().map(|event| Readiness {
-            token: Token(SUBJECTS[event.token().0 % SUBJECTS.len()], event.token().0 / SUBJECTS.len()),
+            token: Token::from_number(event.token().0),
             is_readable: event.is_readable() || event.is_read_closed() || event.is_error(),
             is_writable: event.is_writable() || event.is_write_closed() || event.is_error(),
             has_hung_up: event.is_read_closed(),
         }));
         self.has_lost_watched_process |= events.iter().any(|event| event.token == WATCHED_PROCESS);
+        self.serve_warden(events);
+    }
+
+    fn share_budget(&mut self, budget: &Budget) {
+        self.budget = Some(budget.clone());
     }
 
     fn now(&self) -> Time {
@@ -296,14 +305,18 @@ impl Os for Linux {
     }
 
     fn read(&mut self, handle: Handle, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.endpoint(handle)? {
+        let outcome = match self.endpoint(handle)? {
             Endpoint::Socket(socket) => socket.read(buffer),
             Endpoint::Unix(socket) => socket.read(buffer),
             Endpoint::Listener(_) => Err(io::ErrorKind::NotConnected.into()),
             Endpoint::Pipe(pipe) | Endpoint::Stdin(pipe, _) | Endpoint::Stdout(pipe, None) => pipe.read(buffer),
             Endpoint::Stdout(pipe, Some(widening)) => widening.read(pipe, buffer),
             Endpoint::Inherited(stream) => stream.read(buffer),
+        };
+        if let Some(warden) = self.launcher.warden.as_mut().filter(|_| outcome.is_ok()) {
+            warden.note_output(handle);
         }
+        outcome
     }
 
     fn write(&mut self, handle: Handle, slices: &[IoSlice]) -> io::Result<usize> {
@@ -389,6 +402,7 @@ impl Os for Linux {
     }
 
     fn learn_again(&mut self, config: &Config) {
+        self.launcher.tidy_up(config);
         self.launcher.lessons.begin(config, !config.is_one_off() && config.output != Output::Stdio);
     }
 

@@ -5,11 +5,14 @@
 //! values between those parts and the hub. `turn.rs` is the place to start.
 
 // The system.
+mod egress;
 mod launcher;
 pub mod learning;
 pub mod linux;
 pub mod os;
 pub mod sockets;
+mod warden;
+mod watching;
 
 // What every part uses.
 mod duplex;

@@ -1,6 +1,7 @@
 //! Everything that the loop asks of the system, so that the same loop can run on a simulated one.
 
 use crate::base::Time;
+use crate::base::budget::Budget;
 use crate::config::command::Launch;
 use crate::config::model::Config;
 use crate::sys::census::Count;
@@ -37,11 +38,37 @@ pub enum Subject {
     Upstream,
     /// The browser or the terminal, during a login.
     Login,
+    /// What the real system does for sandboxed children. The loop never sees such an event.
+    Warden,
 }
+
+const SUBJECTS: [Subject; 11] = [
+    Subject::Listener,
+    Subject::Processes,
+    Subject::Log,
+    Subject::Lifeline,
+    Subject::Conn,
+    Subject::Child,
+    Subject::ChildStderr,
+    Subject::ChildStart,
+    Subject::Upstream,
+    Subject::Login,
+    Subject::Warden,
+];
 
 /// Names a record by its slot alone. A turn notes every event before it frees or makes any record.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Token(pub Subject, pub usize);
+
+impl Token {
+    pub fn number(self) -> usize {
+        self.1 * SUBJECTS.len() + self.0 as usize
+    }
+
+    pub fn from_number(number: usize) -> Self {
+        Self(SUBJECTS[number % SUBJECTS.len()], number / SUBJECTS.len())
+    }
+}
 
 /// Edge-triggered.
 pub struct Readiness {
@@ -63,6 +90,8 @@ pub struct Spawned {
 
 pub trait Os {
     fn poll(&mut self, events: &mut Vec<Readiness>, timeout: Option<Time>);
+    /// For the records that the system keeps itself.
+    fn share_budget(&mut self, _: &Budget) {}
     fn now(&self) -> Time;
     fn wall_clock(&self) -> SystemTime;
     /// Writes what it can of the log. Returns whether that was all.

@@ -38,6 +38,7 @@ impl<O: Os> Reactor<O> {
             ready: VecDeque::new(),
             dirty: VecDeque::new(),
         };
+        io.os.share_budget(&io.budget);
         let mut reactor = Self {
             next_turn: Some(Time::ZERO),
             hub: Hub::new(io.config.clone(), io.budget.clone(), random),
@@ -159,7 +160,7 @@ impl<O: Os> Reactor<O> {
         let Token(subject, slot) = event.token;
         let peer = match subject {
             Subject::Listener => return self.listener.is_ready = true,
-            Subject::Processes | Subject::Log | Subject::Lifeline | Subject::Login => return,
+            Subject::Processes | Subject::Log | Subject::Lifeline | Subject::Login | Subject::Warden => return,
             Subject::Conn => self.conns.at_index(slot).map(|(id, _)| Peer::Conn(id)),
             Subject::Upstream => self.client.at_slot(slot).map(Peer::Upstream),
             Subject::Child | Subject::ChildStderr | Subject::ChildStart => {

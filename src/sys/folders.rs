@@ -4,7 +4,7 @@ use super::users::{self, User};
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// A descendant that outlives its child may still be adding files.
@@ -18,24 +18,28 @@ pub fn make_private(path: &Path, owner: Option<&User>) -> io::Result<()> {
     given.inspect_err(|_| drop(fs::remove_dir(path)))
 }
 
-/// A folder that is not empty could hold up the loop for any time, so a process removes it. Returns its pid.
-pub fn remove(path: &Path) -> Option<i32> {
-    fs::remove_dir(path).err()?;
+/// A folder that is not empty could hold up the loop for any time, so a process removes those. Returns its pid.
+pub fn remove(mut paths: Vec<PathBuf>) -> Option<i32> {
+    paths.retain(|path| fs::remove_dir(path).is_err());
+    if paths.is_empty() {
+        return None;
+    }
     // SAFETY: the gateway has one thread, so the copy may do anything that the original could.
     match unsafe { libc::fork() } {
         0 => {}
-        -1 => return fs::remove_dir_all(path).ok().and(None),
+        -1 => return paths.iter().try_for_each(fs::remove_dir_all).ok().and(None),
         pid => return Some(pid),
     }
     // SAFETY: the copy never returns to the owners of these descriptors.
     unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) };
     for attempt in 0..REMOVALS {
-        if fs::remove_dir_all(path).err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound) {
+        paths.retain(|path| fs::remove_dir_all(path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound));
+        if paths.is_empty() {
             break;
         }
         // Root needs no permission, and must not follow a link that has just taken a folder's place.
         if users::own_uid() != 0 {
-            unlock(path);
+            paths.iter().for_each(|path| unlock(path));
         }
         std::thread::sleep(REMOVAL_PAUSE * attempt.min(1));
     }

@@ -1,11 +1,11 @@
 //! Builds the ruleset with which a child gives up the files, ports and processes that it was not granted.
 
 use super::check;
-use std::ffi::{CString, c_int};
+use super::waiter::Pinned;
+use std::ffi::c_int;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The first version that governs truncating a file. It came with Linux 6.2.
@@ -132,14 +132,7 @@ impl Ruleset {
 
     /// A path that has gone, or leads through a link, grants nothing. A child may have put that link there.
     fn add_path(&self, path: &Path, rights: u64) -> io::Result<()> {
-        let name = CString::new(path.as_os_str().as_bytes())?;
-        let how = [(libc::O_PATH | libc::O_CLOEXEC) as u64, 0, libc::RESOLVE_NO_SYMLINKS];
-        // SAFETY: the call reads the name and that many bytes, and returns a new descriptor that nothing else owns.
-        let opened = unsafe {
-            let fd = libc::syscall(libc::SYS_openat2, libc::AT_FDCWD, name.as_ptr(), how.as_ptr(), size_of_val(&how));
-            check(fd).map(|fd| File::from_raw_fd(fd as c_int))
-        };
-        let file = match opened {
+        let Pinned(file) = match Pinned::without_links(path) {
             Err(error)
                 if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP | libc::EACCES)) =>
             {

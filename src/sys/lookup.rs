@@ -3,7 +3,7 @@
 use super::{chore, pipes};
 use std::fs::File;
 use std::io::{self, Write};
-use std::net::ToSocketAddrs;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 
 /// Starts a lookup. The pipe gives the addresses, or the reason why there are none, in one write.
@@ -18,4 +18,9 @@ pub fn start(host: &str, highest_fd: i32) -> io::Result<(i32, File)> {
         (&writer).write_all(text.as_bytes())
     })?;
     Ok((pid, answer))
+}
+
+/// There are none if the answer is a reason.
+pub fn addresses_in(answer: &str) -> Vec<IpAddr> {
+    answer.split(' ').map_while(|word| word.parse().ok()).collect()
 }

@@ -3,6 +3,7 @@
 
 pub mod activation;
 pub mod allocator;
+pub mod attributes;
 pub mod census;
 pub mod cgroups;
 pub mod chore;
@@ -11,11 +12,13 @@ pub mod folders;
 pub mod landlock;
 pub mod lookup;
 pub mod note;
+pub mod notices;
 pub mod paths;
 pub mod pipes;
 pub mod process;
 pub mod procfs;
 mod raw;
+pub mod rights;
 pub mod seccomp;
 pub mod secrecy;
 pub mod sharing;
@@ -30,6 +33,7 @@ pub mod tether;
 pub mod text;
 pub mod users;
 pub mod vectors;
+pub mod waiter;
 pub mod warm;
 
 use std::io;

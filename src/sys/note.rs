@@ -29,11 +29,19 @@ impl Note {
 
     /// Waits until no other process has it. The lock ends with the process, or at its exec.
     pub fn lock(&self) -> io::Result<()> {
-        // SAFETY: zeros are a valid record, which stands for the whole file, and the call only reads it.
+        self.ask_for_lock(libc::F_SETLKW).map(drop)
+    }
+
+    pub fn is_locked_by(&self, pid: i32) -> bool {
+        self.ask_for_lock(libc::F_GETLK).is_ok_and(|holder| holder.l_pid == pid)
+    }
+
+    fn ask_for_lock(&self, command: libc::c_int) -> io::Result<libc::flock> {
+        // SAFETY: zeros are a valid record, which stands for the whole file, and the call touches only that.
         unsafe {
             let mut whole: libc::flock = std::mem::zeroed();
             whole.l_type = libc::F_WRLCK as libc::c_short;
-            check(libc::fcntl(self.0.as_raw_fd(), libc::F_SETLKW, &raw const whole)).map(drop)
+            check(libc::fcntl(self.0.as_raw_fd(), command, &raw mut whole)).map(|_| whole)
         }
     }
 

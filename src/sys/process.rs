@@ -10,6 +10,22 @@ pub fn kill(pid: i32, signal: i32) {
     unsafe { libc::kill(pid, signal) };
 }
 
+/// Of a process or a thread.
+pub fn session_of(pid: i32) -> Option<i32> {
+    // SAFETY: the call takes no pointers.
+    super::check(unsafe { libc::getsid(pid) }).ok()
+}
+
+pub fn group_of(pid: i32) -> Option<i32> {
+    // SAFETY: the call takes no pointers.
+    super::check(unsafe { libc::getpgid(pid) }).ok()
+}
+
+pub fn has_members(group: i32) -> bool {
+    // SAFETY: the call takes no pointers, and sends nothing.
+    super::check(unsafe { libc::kill(-group, 0) }).err().is_none_or(|error| error.raw_os_error() != Some(libc::ESRCH))
+}
+
 /// A child that has exited. It stays a zombie, so its pid cannot be reused until `reap`.
 pub fn peek_exited() -> Option<i32> {
     // SAFETY: waitid fills the zeroed record, whose pid stays 0 when no child has exited.

@@ -53,7 +53,7 @@ pub fn children(pid: i32, thread: i32) -> io::Result<Vec<i32>> {
 }
 
 /// Visits a process and its descendants, each before its children are listed.
-fn walk_tree(leader: i32, mut visit: impl FnMut(i32)) {
+pub fn walk_tree(leader: i32, mut visit: impl FnMut(i32)) {
     let mut unvisited = vec![leader];
     for _ in 0..TREE_PROCESSES {
         let Some(pid) = unvisited.pop() else { break };

@@ -1,5 +1,6 @@
-//! The system calls that a sandbox refuses because they would get past Landlock.
+//! The system calls that would get past Landlock. A sandbox refuses them, or passes them to the gateway.
 
+use super::attributes;
 use super::landlock::{TRUNCATION_VERSION, UNIX_SOCKETS_VERSION};
 pub use libc::sock_filter as Instruction;
 use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET};
@@ -28,7 +29,22 @@ pub enum Sockets {
     NoHiddenTcp,
     /// TCP, whose ports Landlock limits, and UDP and netlink, which a name lookup needs.
     TcpAndUdp,
+    /// The same without UDP.
+    Tcp,
     Local,
+}
+
+/// The calls that the gateway answers.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Duties {
+    pub attributes: bool,
+    pub signals: bool,
+    pub unix_sockets: bool,
+    /// The kernel then makes no connection for the child.
+    pub connections: bool,
+    pub listening: bool,
+    /// Of any file, for reading.
+    pub openings: bool,
 }
 
 pub fn is_available() -> bool {
@@ -55,6 +71,10 @@ fn argument(index: u32) -> Code {
 
 fn allow() -> Code {
     statement(libc::BPF_RET, libc::SECCOMP_RET_ALLOW)
+}
+
+fn ask() -> Code {
+    statement(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF)
 }
 
 fn refuse(errno: i32) -> Code {
@@ -96,33 +116,104 @@ fn no_shared_objects() -> Code {
 
 /// The ways to empty a file without opening it for writing, which is all that an early Landlock checks.
 fn no_truncation_by_name() -> Code {
-    let opening = |call, flags| {
-        let mode = statement(BPF_ALU | BPF_AND, (libc::O_TRUNC | 3) as u32);
-        let unwritten = [libc::O_TRUNC, libc::O_TRUNC | 3].map(|flags| is(flags, &[refuse(libc::EACCES)]));
-        on(call, &[argument(flags), mode, unwritten.concat(), allow()])
-    };
     [
         on(libc::SYS_truncate, &[refuse(libc::EACCES)]),
         #[cfg(target_arch = "arm")]
         on(libc::SYS_truncate64, &[refuse(libc::EACCES)]),
-        #[cfg(any(target_arch = "x86_64", target_arch = "arm"))]
-        opening(libc::SYS_open, 1),
-        opening(libc::SYS_openat, 2),
         on(libc::SYS_openat2, &[refuse(libc::ENOSYS)]),
     ]
     .concat()
 }
 
+/// `FCNTL` and `SIGNAL_CALLS` are the calls with which a process chooses who gets a signal.
+#[cfg(target_arch = "arm")]
+const FCNTL: &[c_long] = &[libc::SYS_fcntl, libc::SYS_fcntl64];
+#[cfg(not(target_arch = "arm"))]
+const FCNTL: &[c_long] = &[libc::SYS_fcntl];
+const SIGNAL_CALLS: [c_long; 5] =
+    [libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo];
+/// Each with the argument that holds its flags, which follows the path.
+const OPENINGS: &[(c_long, u32)] = &[
+    (libc::SYS_openat, 2),
+    #[cfg(any(target_arch = "x86_64", target_arch = "arm"))]
+    (libc::SYS_open, 1),
+];
+
+/// The argument that names who would get a signal, if this call is such a one.
+pub fn recipient_argument(call: c_long) -> Option<usize> {
+    if FCNTL.contains(&call) { Some(2) } else { SIGNAL_CALLS.contains(&call).then_some(0) }
+}
+
+/// The argument that holds the flags, if this call opens a file.
+pub fn opening_flags_argument(call: c_long) -> Option<usize> {
+    OPENINGS.iter().find(|(number, _)| *number == call).map(|(_, flags)| *flags as usize)
+}
+
+/// Where the recipient lies in memory or behind a descriptor, it could change after the ruling, so that is refused.
+fn asking_about_signals() -> Code {
+    const SET_OWNER_BY_RECORD: i32 = 15;
+    let owners = [argument(1), is(libc::F_SETOWN, &[ask()]), is(SET_OWNER_BY_RECORD, &[refuse(libc::EPERM)]), allow()];
+    let owners = FCNTL.iter().flat_map(|&call| on(call, &owners));
+    let signals = SIGNAL_CALLS.into_iter().flat_map(|call| on(call, &[ask()]));
+    owners.chain(signals).chain(on(libc::SYS_pidfd_send_signal, &[refuse(libc::ENOSYS)])).collect()
+}
+
+fn no_ioctls_for(duties: Duties) -> Code {
+    /// Two forms of FS_IOC_SETFLAGS, then FS_IOC_FSSETXATTR and FS_IOC_ENABLE_VERITY.
+    const OF_ATTRIBUTES: [u32; 4] = [0x4008_6602, 0x4004_6602, 0x401c_5820, 0x4080_6685];
+    /// FIOSETOWN and SIOCSPGRP.
+    const OF_SIGNALS: [u32; 2] = [0x8901, 0x8902];
+    let of_attributes = OF_ATTRIBUTES.into_iter().filter(|_| duties.attributes);
+    let requests = of_attributes.chain(OF_SIGNALS.into_iter().filter(|_| duties.signals));
+    let refusals = requests.flat_map(|request| when(BPF_JEQ, request, &[refuse(libc::EPERM)])).collect();
+    on(libc::SYS_ioctl, &[argument(1), refusals, allow()])
+}
+
+fn asking(duties: Duties) -> Code {
+    let has_sockets = duties.unix_sockets || duties.connections;
+    let sockets =
+        [(libc::SYS_connect, has_sockets), (libc::SYS_bind, has_sockets), (libc::SYS_listen, duties.listening)];
+    let sockets = sockets.into_iter().filter_map(|(call, is_asked)| is_asked.then_some(call));
+    let calls = attributes::calls().filter(|_| duties.attributes).chain(sockets);
+    let mut code: Vec<Code> = calls.map(|call| on(call, &[ask()])).collect();
+    if duties.attributes {
+        code.extend(attributes::MISSING_CALLS.iter().map(|&call| on(call, &[refuse(libc::ENOSYS)])));
+    }
+    code.extend(duties.signals.then(asking_about_signals));
+    // Once the gateway has gone, a filter of the child's own could answer in its place.
+    let listener = when(BPF_JSET, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32, &[refuse(libc::EBUSY)]);
+    code.extend([no_ioctls_for(duties), on(libc::SYS_seccomp, &[argument(1), listener, allow()])]);
+    code.concat()
+}
+
+fn opening_rules(is_asked: bool, is_truncation_governed: bool) -> Code {
+    // A read-only open that empties a file gets past an early Landlock.
+    let mode = statement(BPF_ALU | BPF_AND, (libc::O_TRUNC | 3) as u32);
+    let unwritten = [libc::O_TRUNC, libc::O_TRUNC | 3].map(|flags| is(flags, &[refuse(libc::EACCES)])).concat();
+    let not_plain_reading = (3 | libc::O_TRUNC | libc::O_CREAT | libc::O_DIRECTORY | libc::O_PATH) as u32;
+    let rule = |&(call, flags): &(c_long, u32)| {
+        let mut steps = Vec::new();
+        if !is_truncation_governed {
+            steps.extend([argument(flags), mode.clone(), unwritten.clone()]);
+        }
+        if is_asked {
+            steps.extend([argument(flags), when(BPF_JSET, not_plain_reading, &[allow()]), ask()]);
+        }
+        on(call, &[steps.concat(), allow()])
+    };
+    OPENINGS.iter().flat_map(rule).collect()
+}
+
 /// It makes up for what this version of Landlock lacks.
-pub fn filter(sockets: Sockets, landlock_version: u32) -> Code {
-    let has_unix_sockets = landlock_version >= UNIX_SOCKETS_VERSION;
+pub fn filter(sockets: Sockets, landlock_version: u32, duties: Duties) -> Code {
+    let has_unix_sockets = landlock_version >= UNIX_SOCKETS_VERSION && !duties.unix_sockets;
     let denied = || refuse(libc::EACCES);
     let kind = || [argument(1), statement(BPF_ALU | BPF_AND, SOCKET_KIND)].concat();
     let only = |protocol| [argument(2), is(0, &[allow()]), is(protocol, &[allow()]), denied()];
     let internet = [
         kind(),
         is(libc::SOCK_STREAM, &only(libc::IPPROTO_TCP)),
-        is(libc::SOCK_DGRAM, &only(libc::IPPROTO_UDP)),
+        if sockets == Sockets::Tcp { Code::new() } else { is(libc::SOCK_DGRAM, &only(libc::IPPROTO_UDP)) },
         denied(),
     ];
     let other_families = match sockets {
@@ -133,12 +224,15 @@ pub fn filter(sockets: Sockets, landlock_version: u32) -> Code {
             let others = [AF_SMC, AF_RDS].map(|family| is(family, &[refuse(libc::EAFNOSUPPORT)])).concat();
             [is(AF_INET, &internet), is(AF_INET6, &internet), others, allow()].concat()
         }
-        Sockets::TcpAndUdp => {
+        Sockets::TcpAndUdp | Sockets::Tcp => {
             [is(AF_INET, &internet), is(AF_INET6, &internet), is(AF_NETLINK, &[allow()]), denied()].concat()
         }
         Sockets::Local => denied(),
     };
-    let unix = is(AF_UNIX, &[if has_unix_sockets { allow() } else { denied() }]);
+    let unix = match duties.unix_sockets {
+        true => is(AF_UNIX, &[kind(), is(libc::SOCK_STREAM, &[ask()]), denied()]),
+        false => is(AF_UNIX, &[if has_unix_sockets { allow() } else { denied() }]),
+    };
     let mut code = vec![
         load(4),
         when(BPF_JEQ, ARCHITECTURE.unwrap_or(0), &[statement(BPF_JMP | libc::BPF_JA, 1)]),
@@ -152,7 +246,8 @@ pub fn filter(sockets: Sockets, landlock_version: u32) -> Code {
     // A ring can make sockets, and the user's keyrings hold secrets.
     let missing = [libc::SYS_io_uring_setup, libc::SYS_keyctl, libc::SYS_add_key, libc::SYS_request_key];
     code.extend(missing.map(|call| on(call, &[refuse(libc::ENOSYS)])));
-    code.extend([no_user_namespaces(), no_shared_objects()]);
+    code.extend([no_user_namespaces(), no_shared_objects(), asking(duties)]);
+    code.push(opening_rules(duties.openings, landlock_version >= TRUNCATION_VERSION));
     if landlock_version < TRUNCATION_VERSION {
         code.push(no_truncation_by_name());
     }
@@ -161,7 +256,7 @@ pub fn filter(sockets: Sockets, landlock_version: u32) -> Code {
         let connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].map(|kind| is(kind, &[allow()])).concat();
         code.push(on(libc::SYS_socketpair, &[kind(), connected, denied()]));
     }
-    if matches!(sockets, Sockets::NoHiddenTcp | Sockets::TcpAndUdp) {
+    if matches!(sockets, Sockets::NoHiddenTcp | Sockets::TcpAndUdp | Sockets::Tcp) {
         // TCP Fast Open connects without the call that Landlock checks.
         for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
             code.push(on(call, &[argument(flags), when(BPF_JSET, libc::MSG_FASTOPEN as u32, &[denied()]), allow()]));

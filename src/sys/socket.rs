@@ -30,7 +30,18 @@ pub fn tune(socket: &impl AsRawFd) {
     }
 }
 
-/// Listens on `address`. The unspecified IPv6 address takes IPv4 too, whatever the system's default.
+/// For a socket that a child will own, and would often have given these options.
+pub fn tune_for_child(socket: &impl AsRawFd) {
+    set(socket, libc::IPPROTO_TCP, libc::TCP_NODELAY, 1).ok();
+    set(socket, libc::SOL_SOCKET, libc::SO_KEEPALIVE, 1).ok();
+}
+
+/// A name lookup then hears at once that its server cannot be reached.
+pub fn report_datagram_errors(socket: &impl AsRawFd) {
+    set(socket, libc::IPPROTO_IP, libc::IP_RECVERR, 1).ok();
+    set(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVERR, 1).ok();
+}
+
 /// How much of what was written the peer's system has not acknowledged.
 pub fn unacknowledged_bytes(socket: &impl AsRawFd) -> usize {
     let mut count: c_int = 0;
@@ -39,6 +50,7 @@ pub fn unacknowledged_bytes(socket: &impl AsRawFd) -> usize {
     count.try_into().unwrap_or(0)
 }
 
+/// Listens on `address`. The unspecified IPv6 address takes IPv4 too, whatever the system's default.
 pub fn listen(address: SocketAddr) -> io::Result<mio::net::TcpListener> {
     let listener = match address {
         SocketAddr::V6(address) if address.ip().is_unspecified() => bind_both_families(address.port())?,

@@ -16,13 +16,15 @@
 
 use super::note::{HANDED_FD, Note};
 use super::pipes::{pipe, set_nonblocking};
+use super::rights::CAPABILITIES_VERSION_3;
 use super::stack::Stack;
 use super::users::User;
-use super::{check, raw, seccomp};
+use super::{check, notices, raw, seccomp};
 use std::ffi::{CStr, c_int, c_void};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::ptr::NonNull;
 
 /// Where the plain names are the calls for 16-bit ids.
@@ -47,8 +49,15 @@ pub struct SpawnPlan<'a> {
     pub cgroup: Option<&'a File>,
     pub user: Option<&'a User>,
     pub note: Option<&'a Note>,
-    /// The layers of Landlock, and the filter that goes with them.
-    pub sandbox: Option<(Vec<&'a File>, &'a [seccomp::Instruction])>,
+    pub sandbox: Option<SandboxPlan<'a>>,
+}
+
+pub struct SandboxPlan<'a> {
+    /// Of Landlock.
+    pub layers: Vec<&'a File>,
+    pub filter: &'a [seccomp::Instruction],
+    /// Where the child sends the channel of a filter that passes calls on.
+    pub warden: Option<&'a UnixStream>,
 }
 
 pub struct NewProcess {
@@ -86,7 +95,13 @@ struct Handover {
     cgroup: Option<usize>,
     note: Option<usize>,
     user: Option<(u32, u32, Vec<u32>)>,
-    sandbox: Option<(Vec<usize>, Vec<seccomp::Instruction>)>,
+    sandbox: Option<SandboxHandover>,
+}
+
+struct SandboxHandover {
+    layers: Vec<usize>,
+    filter: Vec<seccomp::Instruction>,
+    warden: Option<usize>,
 }
 
 const SHELL: &CStr = c"/bin/sh";
@@ -126,10 +141,11 @@ impl Handover {
             cgroup: plan.cgroup.map(fd),
             note: plan.note.map(|note| fd(&note.0)),
             user: plan.user.map(|user| (user.uid, user.gid, user.groups.clone())),
-            sandbox: plan
-                .sandbox
-                .as_ref()
-                .map(|(layers, filter)| (layers.iter().copied().map(fd).collect(), filter.to_vec())),
+            sandbox: plan.sandbox.as_ref().map(|sandbox| SandboxHandover {
+                layers: sandbox.layers.iter().copied().map(fd).collect(),
+                filter: sandbox.filter.to_vec(),
+                warden: sandbox.warden.map(|socket| socket.as_raw_fd() as usize),
+            }),
         }
     }
 }
@@ -254,8 +270,8 @@ unsafe fn become_server(handover: &Handover) -> Result<std::convert::Infallible,
         if let Some(directory) = handover.directory {
             call(libc::SYS_chdir, [directory]).map_err(during(SpawnStep::Run))?;
         }
-        if let Some((layers, filter)) = &handover.sandbox {
-            enter_sandbox(layers, filter).map_err(during(SpawnStep::EnterSandbox))?;
+        if let Some(sandbox) = &handover.sandbox {
+            enter_sandbox(sandbox).map_err(during(SpawnStep::EnterSandbox))?;
         }
         // The gateway's poll has had that number from its start, so it is neither the note nor the report.
         if let Some(note) = handover.note {
@@ -273,9 +289,8 @@ unsafe fn become_server(handover: &Handover) -> Result<std::convert::Infallible,
 ///
 /// # Safety
 /// Only for a new child.
-unsafe fn enter_sandbox(layers: &[usize], filter: &[seccomp::Instruction]) -> Result<usize, i32> {
+unsafe fn enter_sandbox(SandboxHandover { layers, filter, warden }: &SandboxHandover) -> Result<usize, i32> {
     use raw::call;
-    const CAPABILITIES_VERSION_3: u32 = 0x2008_0522;
     let own_process = [CAPABILITIES_VERSION_3, 0];
     let no_capabilities = [0_u32; 6];
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
@@ -288,6 +303,10 @@ unsafe fn enter_sandbox(layers: &[usize], filter: &[seccomp::Instruction]) -> Re
         for layer in layers {
             call(libc::SYS_landlock_restrict_self, [*layer])?;
         }
-        call(libc::SYS_seccomp, [libc::SECCOMP_SET_MODE_FILTER as usize, 0, &raw const program as usize])
+        let flags = if warden.is_some() { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as usize } else { 0 };
+        let channel =
+            call(libc::SYS_seccomp, [libc::SECCOMP_SET_MODE_FILTER as usize, flags, &raw const program as usize])?;
+        // The child's own copy closes at its exec.
+        warden.map_or(Ok(0), |socket| notices::send_channel(socket, channel))
     }
 }

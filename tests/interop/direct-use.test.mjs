@@ -3,10 +3,10 @@
 import assert from 'node:assert/strict';
 import * as stdio2 from '@modelcontextprotocol/client/stdio';
 import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
-import { callText, connect, connectModern, over, overModernHttp } from './support/clients.mjs';
+import { connect, connectModern, over, overModernHttp } from './support/clients.mjs';
 import { tidegate } from './support/paths.mjs';
 import { environment, startListener } from './support/process.mjs';
-import { configOf, launcherEnvironment, realServers, servePage } from './support/real-servers.mjs';
+import { configOf, launcherEnvironment, realServers, servePage, using } from './support/real-servers.mjs';
 import { test } from './support/test.mjs';
 
 const SLOW = { timeout: 900_000 };
@@ -23,17 +23,6 @@ const ERAS = {
     through: (scope, origin) => connectModern(scope, overModernHttp(origin)),
   },
 };
-
-function using(client, prefix = '') {
-  return {
-    call: (name, args) => callText(client, prefix + name, args),
-    read: async (uri) => (await client.readResource({ uri })).contents,
-    async tools() {
-      const names = (await client.listTools()).tools.map(({ name }) => name);
-      return names.filter((name) => name.startsWith(prefix)).map((name) => name.slice(prefix.length));
-    },
-  };
-}
 
 async function resultsDirectly(scope, era, servers) {
   const results = {};

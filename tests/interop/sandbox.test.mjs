@@ -1,15 +1,18 @@
-// The reference servers under --sandbox: installed, and fetched by npx and uvx.
+// Real servers under --sandbox: installed, fetched by npx and uvx, kept to a list of hosts, and from the manual's file.
 
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
+import { createAuthority } from './support/certificates.mjs';
 import { callText, connect, over } from './support/clients.mjs';
 import { everything } from './support/everything.mjs';
 import { STATEFUL } from './support/gateway.mjs';
-import { checkout, interop, mcpPackage, serverNode, tidegate } from './support/paths.mjs';
-import { runToEnd, startListener } from './support/process.mjs';
-import { test } from './support/test.mjs';
+import { checkout, interop, mcpPackage, python, serverNode, tidegate } from './support/paths.mjs';
+import { environment, runToEnd, startListener } from './support/process.mjs';
+import { configOf, launcherEnvironment, realServers, servePage, using } from './support/real-servers.mjs';
+import { eventually, test } from './support/test.mjs';
 
 const SLOW = { timeout: 180_000 };
 const tool = (path) => join(checkout, 'target/tools', path);
@@ -77,14 +80,14 @@ sandboxTest('the git server works from a virtual environment', async (scope) => 
 });
 
 sandboxTest(
-  'npx fetches the everything server into a cache of its own, with no extra flag',
+  'npx fetches the everything server into a cache of its own, with no rule for its registry',
   async (scope) => {
     const name = '@modelcontextprotocol/server-everything';
     const { version } = JSON.parse(readFileSync(join(interop, 'node_modules', name, 'package.json')));
     const env = forFetching(scope);
-    const open = await sandboxed(scope, [], ['npx', '-y', `${name}@${version}`], env);
+    const open = await sandboxed(scope, ['--allowNet', 'api.example.com'], ['npx', '-y', `${name}@${version}`], env);
     assert.match(await callText(await open(), 'echo', { message: 'ebb' }), /ebb/);
-    const [cache] = readdirSync(join(env.XDG_CACHE_HOME, 'tidegate'));
+    const cache = readdirSync(join(env.XDG_CACHE_HOME, 'tidegate')).find((name) => !name.includes('-'));
     assert.equal(readdirSync(join(env.XDG_CACHE_HOME, 'tidegate', cache, 'npm/_npx')).length, 1);
   },
   SLOW,
@@ -99,4 +102,81 @@ sandboxTest(
     await assertGitWorks(await open(), folder);
   },
   SLOW,
+);
+
+const OWN_NETWORK = `ip link set lo up; ip address add 11.0.0.1/32 dev lo; mount --bind "$0" /etc/hosts; exec "$@"`;
+
+/** The gateway serves on stdio, in a network of its own in which both names lead to a mock. */
+async function amongMocks(scope, server) {
+  const hosts = join(scope.temporaryDirectory(), 'hosts');
+  writeFileSync(hosts, '11.0.0.1 open.test closed.test\n');
+  const { caFile, issue } = createAuthority(scope);
+  const { certificate, key } = issue({ names: 'DNS:open.test,DNS:closed.test' });
+  const rules = ['--sandbox', '--allowNet', 'open.test', '--allowRead', interop];
+  const args = [
+    ...['--map-root-user', '--net', '--mount', 'sh', '-ec', OWN_NETWORK, hosts],
+    ...[process.execPath, join(interop, 'peers/mock-hosts.mjs'), certificate, key],
+    ...[tidegate, '--outputTransport', 'stdio', ...rules, '--', ...server],
+  ];
+  const env = { ...environment, ...forFetching(scope), NODE_EXTRA_CA_CERTS: caFile, SSL_CERT_FILE: caFile };
+  const transport = new StdioClientTransport({ command: 'unshare', args, env, stderr: 'pipe' });
+  const log = scope.record('the gateway', transport.stderr);
+  return { client: await connect(scope, transport), log };
+}
+
+const nodeServer = join(interop, 'peers/getting-server.mjs');
+for (const [name, server, clients] of [
+  ...[...new Set([serverNode, process.execPath])].map((node) => [node, [node, nodeServer], ['fetch', 'http']]),
+  ['Python', python('python-sdk1', 'server_getting.py'), ['httpx', 'urllib', 'direct']],
+]) {
+  sandboxTest(`a server on ${name} reaches the host that is allowed, and not another`, async (scope) => {
+    const { client: session, log } = await amongMocks(scope, server);
+    for (const client of clients) {
+      for (const scheme of ['http', 'https']) {
+        const get = (host) => callText(session, 'get', { client, url: `${scheme}://${host}/` });
+        assert.equal(await get('open.test'), 'Hello from open.test', `${client} ${scheme}`);
+        assert.doesNotMatch(await get('closed.test').catch(String), /Hello/, `${client} ${scheme}`);
+      }
+    }
+    const refusals = () => log.text.match(/Server \S+ may not reach closed\.test/g)?.length;
+    await eventually('each refusal is logged', () => refusals() >= 2 * clients.length);
+    assert.doesNotMatch(log.text, /asked for closed/);
+  });
+}
+
+/** The entries of the manual's file, with its paths and its page's port in the place of the examples. */
+function manualsEntries(folder, page) {
+  const manual = readFileSync(join(checkout, 'docs/confinement.md'), 'utf8');
+  const [, text] = /### Ten real servers\n[^]*?```json\n([^]*?)```/.exec(manual);
+  const filled = text.replaceAll(/(~|\$\{userHome\})\/data/g, folder).replaceAll(':3000', `:${new URL(page).port}`);
+  return JSON.parse(filled.replaceAll('~/cart', join(interop, 'python'))).mcpServers;
+}
+
+/** The tests pin each version, and find the browser for themselves. */
+const unpinned = (word) => word.replace(/(?<=.)(@|==)[\d.]+$/, '').replace(/^\/.*\/chromium$/, 'chromium');
+
+sandboxTest(
+  "real servers do their jobs from the manual's file",
+  async (scope) => {
+    const page = await servePage(scope);
+    const folder = scope.temporaryDirectory();
+    const entries = manualsEntries(folder, page);
+    assert.equal(Object.keys(entries).length, 10);
+    const servers = realServers(scope, page, folder).map(([name, server]) => {
+      const { args, env } = entries[name];
+      const pinned = args.map((word) => server.entry.args.find((own) => unpinned(own) === unpinned(word)) ?? word);
+      return [
+        name,
+        { ...server, entry: { ...entries[name], args: pinned, env: { FASTMCP_CHECK_FOR_UPDATES: 'off', ...env } } },
+      ];
+    });
+    const env = { ...launcherEnvironment, ...forFetching(scope), TIDEGATE_PORT: '0' };
+    const argv = [tidegate, '--sandbox', ...configOf(scope, servers)];
+    const gateway = await startListener(scope, 'the gateway', argv, { env });
+    for (const [name, { job, expected }] of servers) {
+      const client = await connect(scope, over.streamableHttp(`${gateway.origin}/${name}`));
+      assert.match(JSON.stringify(await job(using(client))), expected, name);
+    }
+  },
+  { timeout: 900_000 },
 );

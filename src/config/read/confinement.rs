@@ -1,9 +1,11 @@
 //! Reads what a child may use and touch, and confines its `Launch`.
 
-use super::{code_cache, inheritance, program, sandbox};
+use super::{code_cache, inheritance, program, registries, sandbox};
 use crate::config::command::Launch;
 use crate::config::confinement::{Bounds, Confinement};
 use crate::config::model::{ServerConfig, Source, Unserved};
+use crate::config::remote::Proxies;
+use crate::config::sandbox::hosts::{HostList, HostPattern, HostRules};
 use crate::config::sandbox::promises::Promise;
 use crate::config::sandbox::{CERTIFICATE_VARIABLES, Network, Sandbox};
 use crate::config::settings::{Environment, Settings, VARIABLE_PREFIX};
@@ -12,9 +14,9 @@ use crate::limits::MIB;
 use crate::sys::landlock::PathAccess;
 use crate::sys::users::{self, User};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 pub const A_USER: &str = "a user's name, a number, or UID:GID";
-pub const A_NETWORK: &str = "none, or TCP ports";
 /// What a sandboxed child inherits, beside `LC_*` and the variables that name certificates.
 const PLAIN_VARIABLES: [&str; 6] = ["PATH", "LANG", "LANGUAGE", "TZ", "USER", "LOGNAME"];
 
@@ -33,13 +35,22 @@ pub struct WantedConfinement {
 }
 
 impl Network {
-    pub fn parse(words: &[String]) -> Option<Self> {
+    /// The error goes after the name of the flag or key.
+    pub fn parse(words: &[String]) -> Result<Self, String> {
         let port = |word: &String| units::port(word).filter(|&port| port > 0);
-        match words {
-            [] => Some(Self::None),
-            [word] if word.trim().eq_ignore_ascii_case("none") => Some(Self::None),
-            _ => words.iter().map(port).collect::<Option<_>>().map(Self::Ports),
+        let is = |name: &str, word: &String| word.trim().eq_ignore_ascii_case(name);
+        if words.iter().all(|word| is("none", word)) {
+            return Ok(Self::None);
         }
+        if let Some(ports) = words.iter().map(port).collect() {
+            return Ok(Self::Ports(ports));
+        }
+        if words.iter().any(|word| is("none", word) || word.trim().parse::<u64>().is_ok()) {
+            return Err("must be none, or TCP ports, or hosts; for one port of a host, write HOST:PORT".into());
+        }
+        let hosts = words.iter().filter(|word| !is("registry", word)).map(|word| HostPattern::parse(word));
+        let allowed = hosts.collect::<Result<_, _>>().map_err(|error| format!("is wrong: {error}"))?;
+        Ok(Self::Hosts(HostList { allowed, denied: Vec::new() }))
     }
 }
 
@@ -56,8 +67,8 @@ impl WantedConfinement {
                 |path: &str| Some(Path::new(settings.variable("HOME")?).join(Path::new(path).strip_prefix("~").ok()?));
             grants.extend(paths.iter().map(|path| (in_home(path).unwrap_or(path.into()), access)));
         }
-        let network = |words: Vec<String>| Network::parse(&words).ok_or(format!("--allowNet must be {A_NETWORK}"));
-        let promise = |word: &String| Promise::parse(word).ok_or("--sandboxWaive must be signals or ports");
+        let network = |words: Vec<String>| Network::parse(&words).map_err(|error| format!("--allowNet {error}"));
+        let promise = |word: &String| Promise::parse(word).ok_or("--sandboxWaive must be signals, ports or modes");
         let request = Self {
             waived: settings.names("sandboxWaive")?.iter().flatten().map(promise).collect::<Result<_, _>>()?,
             bounds: Bounds { memory: settings.size("childMemory")?, processes: settings.positive("childProcesses")? },
@@ -98,9 +109,14 @@ impl WantedConfinement {
         if !self.is_sandboxed {
             return Ok(());
         }
-        let version = sandbox::check_kernel()?;
-        let ports = matches!(self.network, Some(Network::Ports(_))).then_some(Promise::Ports);
-        [Promise::Signals].into_iter().chain(ports).try_for_each(|promise| promise.require(version, &self.waived))
+        let means = sandbox::check_kernel()?;
+        let of_network = match self.network {
+            Some(Network::Ports(_)) => Some(Promise::Ports),
+            Some(Network::Hosts(ref list)) => (!list.allowed.is_empty()).then_some(Promise::Hosts),
+            Some(Network::Any | Network::None) | None => None,
+        };
+        let mut promises = of_network.into_iter().chain([Promise::Signals, Promise::Modes]);
+        promises.try_for_each(|promise| promise.require(means, &self.waived))
     }
 
     pub fn inherited(&self, all: &Environment) -> Environment {
@@ -130,8 +146,21 @@ impl WantedConfinement {
             self.grants.iter().try_for_each(|(path, access)| sandbox.allow(path, *access))?;
             sandbox.ceilings.extend_from_slice(&self.ceilings);
             sandbox.network = self.network.clone().unwrap_or(Network::Any);
-            let version = sandbox::check_kernel()?;
-            sandbox.waived.extend(self.waived.iter().filter(|promise| !promise.is_kept_by(version)));
+            // `check` has seen that the list is empty.
+            if matches!(sandbox.network, Network::Hosts(_)) && !sandbox.means.has_warden {
+                sandbox.network = Network::None;
+            }
+            if let Network::Hosts(list) = &sandbox.network {
+                sandbox.hosts = Some(Rc::new(HostRules {
+                    server: server.into(),
+                    list: list.clone(),
+                    registries: registries::of(&launch),
+                    proxies: Proxies::new(settings),
+                }));
+                // A child must ask the proxy for every name, and the proxy reads this file.
+                sandbox.ceilings.push(("/etc/hosts".into(), PathAccess::None));
+            }
+            sandbox.waived.extend(self.waived.iter().filter(|promise| !promise.is_kept_by(sandbox.means)));
             Ok::<_, String>(sandbox)
         });
         *launch.confinement =
@@ -171,9 +200,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_network_is_none_or_ports() {
-        let parse = |text: &str| Network::parse(&text.split(' ').map(str::to_owned).collect::<Vec<_>>());
+    fn a_network_is_none_or_ports_or_hosts_and_never_a_mixture() {
+        let parse = |text: &str| Network::parse(&text.split(' ').map(str::to_owned).collect::<Vec<_>>()).ok();
         assert_eq!([parse("None"), parse("443 80")], [Some(Network::None), Some(Network::Ports(vec![443, 80]))]);
-        assert_eq!(["none 443", "0", "65536", "example.com"].map(parse), [None, None, None, None]);
+        let hosts = |allowed| Some(Network::Hosts(HostList { allowed, denied: Vec::new() }));
+        assert_eq!(parse("a.test:443"), hosts(HostPattern::exactly("a.test", 443).into_iter().collect()));
+        assert_eq!(parse("registry"), hosts(Vec::new()));
+        assert_eq!(["none 443", "0", "65536", "443 a.test", "none a.test"].map(parse), [const { None }; 5]);
     }
 }

@@ -19,6 +19,7 @@ mod one_off;
 mod plugins;
 pub mod printing;
 mod program;
+mod registries;
 mod sandbox;
 mod servers;
 mod servers_file;

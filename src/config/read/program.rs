@@ -97,10 +97,11 @@ pub fn is_run_by(launch: &Launch, name: &str) -> bool {
     is_it(program) || of_script().is_some_and(|interpreter| is_it(&interpreter))
 }
 
-pub fn fetches(launch: &Launch) -> bool {
+/// The name of the program that downloads the server.
+pub fn fetcher(launch: &Launch) -> Option<&'static str> {
     let command = command(launch);
     let mut words = command[0].to_str().into_iter().chain(shell_words(command));
-    words.any(|word| FETCHERS.iter().any(|fetcher| Path::new(word).ends_with(fetcher)))
+    words.find_map(|word| FETCHERS.into_iter().find(|fetcher| Path::new(word).ends_with(fetcher)))
 }
 
 #[cfg(test)]
@@ -119,6 +120,6 @@ mod tests {
     fn only_a_command_that_downloads_gets_a_cache() {
         let launch = |line| Launch::new(crate::config::command::split(line), &Default::default(), None).unwrap();
         let lines = ["/usr/bin/npx -y server", "cd /srv && uvx server", "env A=1 npx server", "server npx"];
-        assert_eq!(lines.map(|line| fetches(&launch(line))), [true, true, true, false]);
+        assert_eq!(lines.map(|line| fetcher(&launch(line)).is_some()), [true, true, true, false]);
     }
 }

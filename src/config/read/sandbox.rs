@@ -6,14 +6,16 @@ use crate::config::command::Launch;
 use crate::config::flags::{self, Mark};
 use crate::config::identity::short_digest;
 use crate::config::sandbox::paths::resolve;
-use crate::config::sandbox::{CERTIFICATE_VARIABLES, Network, Sandbox};
+use crate::config::sandbox::promises::SandboxMeans;
+use crate::config::sandbox::{CERTIFICATE_VARIABLES, Network, RESOLVER_FOLDERS, Sandbox};
 use crate::config::settings::Settings;
 use crate::config::settings::catalog::NO_CATALOG_FILE;
 use crate::sys::landlock::{self, PathAccess};
-use crate::sys::seccomp;
 use crate::sys::users::User;
+use crate::sys::{notices, seccomp};
 use std::fs;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /proc /sys/devices/system/cpu /sys/fs/cgroup \
     /sys/kernel/mm/transparent_hugepage /dev/random /dev/urandom /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf \
@@ -22,15 +24,13 @@ const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /proc /sys/d
 const IN_ETC: &str = "ca-certificates ca-certificates.conf crypto-policies debian_version fonts gai.conf gitattributes \
     gitconfig group host.conf hosts java ld.so.cache ld.so.conf ld.so.conf.d ld.so.preload localtime mime.types \
     nsswitch.conf os-release passwd protocols resolv.conf services timezone";
-/// Where resolvers replace the file to which /etc/resolv.conf leads. They keep no secrets there.
-const RESOLVERS: [&str; 2] = ["/run/systemd/resolve", "/run/resolvconf"];
 const DEVICES: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
 
-/// Returns the version of Landlock.
-pub fn check_kernel() -> Result<u32, String> {
+pub fn check_kernel() -> Result<SandboxMeans, String> {
+    static HAS_WARDEN: LazyLock<bool> = LazyLock::new(notices::are_available);
     let needs = "--sandbox needs Landlock";
     match landlock::version() {
-        Ok(version) if seccomp::is_available() => Ok(version),
+        Ok(landlock) if seccomp::is_available() => Ok(SandboxMeans { landlock, has_warden: *HAS_WARDEN }),
         Ok(_) => Err("--sandbox needs seccomp filters, on x86_64, aarch64 or 32-bit ARM".into()),
         Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
             Err(format!("{needs}, and it is switched off; add landlock to the kernel's lsm= option"))
@@ -54,7 +54,7 @@ fn is_needed_in_etc(name: &str) -> bool {
 fn system_paths() -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir("/etc").into_iter().flatten().flatten();
     let in_etc = entries.filter(|it| it.file_name().to_str().is_some_and(is_needed_in_etc));
-    SYSTEM.split(' ').chain(RESOLVERS).map(PathBuf::from).chain(in_etc.map(|entry| entry.path()))
+    SYSTEM.split(' ').chain(RESOLVER_FOLDERS).map(PathBuf::from).chain(in_etc.map(|entry| entry.path()))
 }
 
 /// Another user could not reach a folder in root's home.
@@ -70,7 +70,7 @@ impl Sandbox {
         let temporary = settings.variable("TMPDIR").filter(|path| !path.is_empty()).unwrap_or("/tmp");
         let temporary = fs::canonicalize(temporary)
             .map_err(|error| format!("--sandbox needs {temporary} for temporary folders; set TMPDIR: {error}"))?;
-        let cache = program::fetches(launch).then(|| {
+        let cache = program::fetcher(launch).map(|_| {
             let caches =
                 caches(user, settings).ok_or("--sandbox needs HOME or XDG_CACHE_HOME for this server's cache")?;
             let digest = short_digest(&format!("{:?}", (server, &launch.argv, user.map(|user| user.uid))));
@@ -87,6 +87,8 @@ impl Sandbox {
             grants: Vec::new(),
             ceilings,
             network: Network::Any,
+            hosts: None,
+            means: check_kernel()?,
             waived: Vec::new(),
             temporary,
             cache: cache.transpose()?,

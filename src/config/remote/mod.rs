@@ -6,9 +6,7 @@ mod url;
 
 pub(super) use headers::parse_header_flags;
 pub use headers::{Credentials, Headers, header_lines, parse_printed_headers, set_header};
-#[cfg(test)]
-pub use proxies::Proxy;
-pub use proxies::{Proxies, Route};
+pub use proxies::{Proxies, Proxy, Route};
 pub use url::{Url, UrlOrigin, is_localhost, parse_url};
 
 use super::command::{Launch, Words};

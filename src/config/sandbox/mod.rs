@@ -1,22 +1,30 @@
 //! The paths that a sandboxed child may use, and those that it never may.
 
+pub mod hosts;
 pub(super) mod paths;
 pub mod promises;
 
 use crate::json::Quoted;
 use crate::sys::landlock::PathAccess;
+use hosts::{HostList, HostRules};
 use paths::{in_real_folder, links_to, resolve};
-use promises::Promise;
+use promises::{Promise, SandboxMeans};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 pub const CERTIFICATE_VARIABLES: [&str; 5] =
     ["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"];
+pub const RESOLVER_FILE: &str = "/etc/resolv.conf";
+/// Where resolvers replace the file to which that leads. They keep no secrets there.
+pub const RESOLVER_FOLDERS: [&str; 2] = ["/run/systemd/resolve", "/run/resolvconf"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Network {
     Any,
     Ports(Vec<u16>),
+    Hosts(HostList),
     None,
 }
 
@@ -37,6 +45,9 @@ pub struct Sandbox {
     /// The most that is left of each path, whatever is granted.
     pub ceilings: Vec<(PathBuf, PathAccess)>,
     pub network: Network,
+    /// All that the proxy needs, if the network is a list of hosts.
+    pub hosts: Option<Rc<HostRules>>,
+    pub means: SandboxMeans,
     /// Those that this kernel cannot keep, and that its operator can do without.
     pub waived: Vec<Promise>,
     /// Where each child's own folder is made.
@@ -119,6 +130,19 @@ impl Sandbox {
         ceilings
     }
 
+    /// Whether a child needs the resolver's file, and could lose it, since a rule holds only for the file that is there now.
+    pub fn may_lose_resolver(&self) -> bool {
+        let real = resolve(Path::new(RESOLVER_FILE));
+        let device = |path: &Path| fs::metadata(path).ok().map(|it| it.dev());
+        // A container's is mounted, and so cannot be replaced.
+        let is_mounted = device(&real).is_some_and(|own| Some(own) != real.parent().and_then(device));
+        let is_denied = |(path, left): &(PathBuf, PathAccess)| *left == PathAccess::None && real.starts_with(path);
+        matches!(self.network, Network::Any | Network::Ports(_))
+            && !is_mounted
+            && !RESOLVER_FOLDERS.iter().any(|folder| real.starts_with(folder))
+            && !self.real_ceilings().iter().any(is_denied)
+    }
+
     /// Each ceiling in a writable folder. The folders on the way to it can get no new entries.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
@@ -167,7 +191,11 @@ impl Sandbox {
         let network = match &self.network {
             Network::Any => "any".into(),
             Network::Ports(_) if self.waived.contains(&Promise::Ports) => "TCP to any port, and UDP".into(),
-            Network::Ports(ports) => format!("TCP to ports {ports:?}, by Landlock, and UDP"),
+            Network::Ports(ports) => {
+                let keeper = if Promise::Ports.is_kept_by_landlock(self.means) { "Landlock" } else { "the gateway" };
+                format!("TCP to ports {ports:?}, by {keeper}, and UDP")
+            }
+            Network::Hosts(_) => self.hosts.iter().map(|rules| rules.describe()).collect(),
             Network::None => "none, by seccomp".into(),
         };
         let ceilings = self.real_ceilings();

@@ -5,6 +5,7 @@ use crate::fetch::names::NameCache;
 use crate::limits;
 use crate::reactor::io::Io;
 use crate::reactor::os::{Handle, Os};
+use crate::sys::lookup;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -50,7 +51,7 @@ impl Lookups {
         let count = io.os.read(answer, scratch).unwrap_or(0);
         io.os.close(answer);
         let text = String::from_utf8_lossy(&scratch[..count]);
-        let addresses: Vec<IpAddr> = text.split(' ').map_while(|word| word.parse().ok()).collect();
+        let addresses = lookup::addresses_in(&text);
         self.known.learn(&host, &addresses, io.now);
         let cause =
             format!("the name lookup of {host} failed: {}", if count == 0 { "no answer in time" } else { &text });

@@ -40,6 +40,11 @@ pub struct Task {
     pub errand: Errand,
 }
 
+/// Whether a starter with this note becomes the server, and not the launcher.
+pub fn has_program(note: &Note) -> bool {
+    matches!(Lesson::read(note), Lesson::Learned(_))
+}
+
 #[derive(Default)]
 pub struct Lessons {
     subjects: Vec<Subject>,

@@ -13,7 +13,7 @@ fn serving(file: Value) -> Setup {
     setup.launched_by("mkdir -p data/private data/fixed; touch data/a data/private/b data/fixed/c; exec \"$@\"")
 }
 
-fn call_of<'a>(gateway: &'a Gateway, server: &'a str) -> impl Fn(Value) -> Value + 'a {
+pub fn call_of<'a>(gateway: &'a Gateway, server: &'a str) -> impl Fn(Value) -> Value + 'a {
     move |request| {
         let post = gateway.request("POST", &format!("/{server}/mcp"));
         post.header("Accept", "application/json, text/event-stream").json(request).reply()
@@ -44,7 +44,7 @@ fn each_entry_has_its_own_sandbox_and_none_reads_the_servers_file_or_a_file_of_s
 }
 
 #[test]
-fn the_rules_of_vs_code_hold_and_a_list_of_domains_closes_the_network() {
+fn the_rules_of_vs_code_hold() {
     if !has_sandbox() {
         return;
     }
@@ -57,7 +57,7 @@ fn the_rules_of_vs_code_hold_and_a_list_of_domains_closes_the_network() {
         json!({"servers": servers, "sandbox": {"filesystem": {"denyRead": ["data/private/{b,c}", "data/none/*"]}}}),
     )
     .start();
-    gateway.wait_for_log("it gets no network, since the sandbox cannot go by domain");
+    gateway.wait_for_log("\"denyRead\" has a pattern, so it covers all of");
     let attempts = [
         ("write", "data/a", true),
         ("read", "data/fixed/c", true),
@@ -143,6 +143,19 @@ fn another_servers_new_env_file_restarts_no_sandboxed_server() {
 }
 
 #[test]
+fn a_port_that_asks_for_no_token_stays_closed_when_it_is_allowed() {
+    if !has_sandbox() {
+        return;
+    }
+    let file = |port: u16| json!({"mcpServers": {"a": entry(json!({"sandbox": true, "allowNet": [port]}))}});
+    let gateway = serving(file(443)).start();
+    fs::write(gateway.path("servers.json"), file(gateway.address.port()).to_string()).unwrap();
+    gateway.process.signal(Signal::HUP);
+    gateway.wait_for_log("Reloaded");
+    assert_attempts(call_of(&gateway, "a"), &[("tcp", &gateway.address.to_string(), false)]);
+}
+
+#[test]
 fn a_reload_applies_a_new_limit() {
     let file = |memory: &str| json!({"mcpServers": {"a": entry(json!({"shared": true, "childMemory": memory}))}});
     let gateway = serving(file("1GiB")).start();
@@ -161,13 +174,16 @@ fn the_check_says_what_each_server_may_touch_and_what_enforces_it() {
     }
     let keys =
         json!({"sandbox": true, "allowWrite": "data", "allowNet": [443], "childMemory": "64MiB", "childProcesses": 9});
-    let mut gateway =
-        serving(json!({"mcpServers": {"a": entry(keys), "b": entry(json!({}))}})).flags("--check").spawn();
+    let hosts = json!({"sandbox": true, "allowNet": "*.Example.com:443"});
+    let mut gateway = serving(json!({"mcpServers": {"a": entry(keys), "b": entry(json!({})), "c": entry(hosts)}}))
+        .flags("--check")
+        .spawn();
     assert_eq!(gateway.wait_for_exit().code(), Some(0));
     for part in [
         "Confinement of a\n  memory: 64 MiB, by sampling\n  processes: 9, by sampling\n  reads, by Landlock: /",
         &format!(" {}\n  never reads: {}", gateway.path("data").display(), gateway.path("servers.json").display()),
-        "network: TCP to ports [443], by Landlock, and UDP",
+        "network: TCP to ports [443], by ",
+        "network: only TCP, by the gateway's proxy; to *.example.com:443\n",
         "Confinement of b\n  files and network: all that its user may use",
         "\na: ok",
     ] {

@@ -1,12 +1,16 @@
 //! Limits on each child, the sandbox, and `--childUser`. `make check-confinement` has the cases that need a cgroup.
 
 mod entries;
+mod hosts;
+mod leftovers;
 mod sandbox;
 mod starting;
 mod users;
+mod warden;
 mod watchdog;
 
 use crate::support::*;
+use std::process::Command;
 
 /// The output of a gateway that must refuse to start.
 #[track_caller]
@@ -23,12 +27,30 @@ fn has_sandbox() -> bool {
     if code != Some(0) {
         assert_eq!(code, Some(1));
         let complaint = gateway.stderr();
-        assert!(
-            ["--sandbox needs Landlock", "--sandboxWaive signals"].iter().any(|it| complaint.contains(it)),
-            "{complaint}"
-        );
+        assert!(["--sandbox needs Landlock", "--sandboxWaive"].iter().any(|it| complaint.contains(it)), "{complaint}");
     }
     code == Some(0)
+}
+
+/// Runs the calling test again with a network and an /etc of its own, which `script` fills. Returns whether this is that
+/// second run, which alone goes on.
+fn in_own_network(script: &str) -> bool {
+    const MARK: &str = "IN_OWN_NETWORK";
+    if std::env::var_os(MARK).is_some() {
+        return true;
+    }
+    let script = format!(
+        "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up; mount -t tmpfs none /etc; echo 'hosts: files dns' >/etc/nsswitch.conf
+        {script}
+        exec \"$@\""
+    );
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--net", "--mount", "sh", "-ec", &script, "sh"]);
+    command.arg(std::env::current_exe().unwrap()).args(["--exact", std::thread::current().name().unwrap()]);
+    let output = command.env(MARK, "1").output().expect("these tests need unshare");
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(text.contains("test result: ok. 1 passed"), "this test needs ip and a user namespace, and said: {text}");
+    false
 }
 
 /// Has the fixture try each action on its target, and checks whether it may.

@@ -199,10 +199,6 @@ fn a_port_that_asks_for_no_token_is_closed_to_a_child_by_every_way() {
         ("move_down", "~/file", true),
     ];
     assert_attempts(|request| gateway.post(request).reply(), &attempts);
-    drop(gateway);
-
-    let gateway = Setup::stateless(&format!("--sandbox --allowNet {port} --port {port}")).start();
-    assert_attempts(|request| gateway.post(request).reply(), &[("tcp", &own, false)]);
 }
 
 #[test]
@@ -236,7 +232,9 @@ fn a_kernel_without_landlock_is_an_error_at_start() {
 fn a_rule_that_would_do_nothing_is_an_error() {
     for (flags, complaint) in [
         ("--allowNet none", "--allowNet would confine nothing without --sandbox"),
-        ("--sandbox --allowNet example.com", "--allowNet must be none, or TCP ports"),
+        ("--sandbox --allowNet example.com 443", "for one port of a host, write HOST:PORT"),
+        ("--sandbox --allowNet https://example.com", "is no host; write it as api.example.com"),
+        ("--sandbox --sandboxWaive hosts", "--sandboxWaive must be signals, ports or modes"),
         ("--sandbox --allowRead", "--allowRead needs a path"),
         ("--sandbox --passEnv KEY=secret-word", "--passEnv KEY: give only a name"),
         ("--childMemory lots", "--childMemory must be a size"),

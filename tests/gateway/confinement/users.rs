@@ -36,6 +36,12 @@ fn the_user_owns_its_folder_in_the_sandbox() {
     let Some(gateway) = has_sandbox().then(|| as_user("54321:54322", "--sandbox")).flatten() else { return };
     let session = Session::open(&gateway);
     assert_attempts(|request| session.call(request), &[("write", "~/own", true), ("list", "/tmp", false)]);
+    let ids =
+        || gateway.process.read("status").lines().filter(|line| line.starts_with(['U', 'G', 'C'])).collect::<String>();
+    let before = ids();
+    let attempts = [("mode", "~/own", true), ("give_away", "~/own", false), ("serve_unix", "~/socket", true)];
+    assert_attempts(|request| session.call(request), &attempts);
+    assert_eq!(ids(), before);
 }
 
 #[test]

@@ -7,6 +7,7 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { chromiumPath } from './chromium.mjs';
+import { callText } from './clients.mjs';
 import { checkout, interop } from './paths.mjs';
 
 const REFERENCE = '2026.8.31';
@@ -27,6 +28,17 @@ export async function servePage(scope) {
   await once(server.listen(0, '127.0.0.1'), 'listening');
   scope.defer(() => server.close().closeAllConnections());
   return `http://127.0.0.1:${server.address().port}/`;
+}
+
+export function using(client, prefix = '') {
+  return {
+    call: (name, args) => callText(client, prefix + name, args),
+    read: async (uri) => (await client.readResource({ uri })).contents,
+    async tools() {
+      const names = (await client.listTools()).tools.map(({ name }) => name);
+      return names.filter((name) => name.startsWith(prefix)).map((name) => name.slice(prefix.length));
+    },
+  };
 }
 
 /** A job gets `use`, which has `call`, `read` and `tools` for its server, and returns what must be the same anywhere. */
@@ -142,9 +154,9 @@ function allServers(folder, page) {
 }
 
 /** Three of the servers, or with REAL_SERVERS=all, all ten. They keep their files in a new folder. */
-export function realServers(scope, page) {
+export function realServers(scope, page, folder = scope.temporaryDirectory()) {
   assert([undefined, 'all'].includes(process.env.REAL_SERVERS), 'REAL_SERVERS is "all", or not set');
-  const servers = Object.entries(allServers(scope.temporaryDirectory(), page));
+  const servers = Object.entries(allServers(folder, page));
   return servers.filter(([name]) => process.env.REAL_SERVERS || IN_CI.includes(name));
 }
 

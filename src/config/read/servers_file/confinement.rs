@@ -2,10 +2,12 @@
 
 use super::entry::{ServerEntry, must_be, quoted};
 use crate::config::protections::squash;
-use crate::config::read::confinement::{A_NETWORK, A_USER, WantedConfinement};
+use crate::config::read::confinement::{A_USER, WantedConfinement};
 use crate::config::read::dialect::{scalar, strings};
 use crate::config::read::variables::TextUse;
+use crate::config::remote::is_localhost;
 use crate::config::sandbox::Network;
+use crate::config::sandbox::hosts::{HostList, HostPattern};
 use crate::config::units;
 use crate::sys::landlock::PathAccess;
 use crate::sys::users;
@@ -112,7 +114,7 @@ impl ServerEntry<'_> {
         }
         if let Some(value) = self.get("allowNet") {
             let network = Network::parse(&words("allowNet", Some(value))?);
-            request.network = Some(network.ok_or_else(|| must_be("allowNet", A_NETWORK))?);
+            request.network = Some(network.map_err(|error| format!("\"allowNet\" {error}"))?);
         }
         for key in ["passEnv", "env_keys"] {
             request.passed.extend(words(key, self.get(key))?);
@@ -120,7 +122,7 @@ impl ServerEntry<'_> {
         Ok(())
     }
 
-    /// In VS Code a sandboxed server reaches only the domains that are listed, and the kernel knows no domains.
+    /// In VS Code a sandboxed server reaches only the domains that are listed, in its entry or at the top of the file.
     fn vs_code_rules(&mut self, request: &mut WantedConfinement) -> Result<(), String> {
         let key = "sandbox/filesystem/allowWrite";
         let rules = self.value;
@@ -131,17 +133,44 @@ impl ServerEntry<'_> {
                 self.warnings.push(format!("{} is not writable: it is a pattern, or is missing", path.display()));
             }
         }
-        let key = "sandbox/network/allowedDomains";
-        if request.network.is_none() && !words(key, self.get(key))?.iter().any(|domain| domain == "*") {
-            self.close_network(request);
+        if request.network.is_none() {
+            let mut domains = Vec::new();
+            for place in [rules, self.file.root] {
+                domains.extend(words("allowedDomains", place["sandbox"]["network"].get("allowedDomains"))?);
+            }
+            if !domains.iter().any(|domain| domain == "*") {
+                request.network = Some(Network::Hosts(self.allowed_domains(&domains)));
+            }
         }
         self.denials(&rules["sandbox"], request)
     }
 
-    fn close_network(&mut self, request: &mut WantedConfinement) {
-        request.network = Some(Network::None);
-        let advice = "\"allowNet\": [443] opens HTTPS to every host";
-        self.warnings.push(format!("it gets no network, since the sandbox cannot go by domain; {advice}"));
+    fn allowed_domains(&mut self, domains: &[String]) -> HostList {
+        let mut list = HostList::default();
+        for domain in domains {
+            match HostPattern::parse(domain) {
+                Ok(pattern) => list.allowed.push(pattern),
+                Err(error) => self.warnings.push(format!("in \"allowedDomains\", {error}")),
+            }
+        }
+        list
+    }
+
+    fn denied_domains(&mut self, domains: &[String], request: &mut WantedConfinement) -> Result<(), String> {
+        // No name opens this machine in any case.
+        for domain in domains.iter().filter(|domain| !is_localhost(domain.trim())) {
+            let pattern = HostPattern::parse(domain).map_err(|error| format!("in \"deniedDomains\", {error}"))?;
+            let every_name = || Network::Hosts(self.allowed_domains(&["*".into()]));
+            match request.network.get_or_insert_with(every_name) {
+                Network::Hosts(list) => list.denied.push(pattern),
+                Network::None => {}
+                Network::Any | Network::Ports(_) => {
+                    self.warnings
+                        .push(format!("{pattern} is not denied, since \"allowNet\" opens ports on every host"));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn denials(&mut self, rules: &Value, request: &mut WantedConfinement) -> Result<(), String> {
@@ -162,9 +191,6 @@ impl ServerEntry<'_> {
                 request.ceilings.push((plain, left));
             }
         }
-        if request.network.is_none() && !words("deniedDomains", rules["network"].get("deniedDomains"))?.is_empty() {
-            self.close_network(request);
-        }
-        Ok(())
+        self.denied_domains(&words("deniedDomains", rules["network"].get("deniedDomains"))?, request)
     }
 }
