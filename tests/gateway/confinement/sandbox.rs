@@ -171,7 +171,10 @@ fn the_network_is_any_or_some_ports_or_none() {
         let attempts = [
             ("tcp", &*listed.to_string(), to_listed),
             ("tcp", &other.to_string(), to_other),
+            ("tcp_without_blocking", &listed.to_string(), to_listed),
+            ("tcp_without_blocking", &other.to_string(), to_other),
             ("listen", "127.0.0.1:0", to_other),
+            ("udp_connected", &udp.local_addr().unwrap().to_string(), has_udp),
             ("udp", &udp.local_addr().unwrap().to_string(), has_udp),
             ("unix", &socket_path, false),
         ];

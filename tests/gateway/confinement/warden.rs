@@ -3,6 +3,7 @@
 use super::{assert_attempts, has_sandbox, refusal};
 use crate::support::*;
 use std::fs;
+use std::net::{TcpListener, TcpStream};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
@@ -74,6 +75,31 @@ fn a_child_has_unix_sockets_in_its_own_folder_and_reaches_no_others() {
             ("abstract", &name, false),
         ];
         assert_attempts(|request| gateway.post(request).reply(), &attempts);
+    }
+}
+
+#[test]
+fn a_connection_that_takes_time_holds_up_only_the_thread_that_asked_for_it() {
+    if !has_sandbox() {
+        return;
+    }
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    // While its one place is taken, the kernel passes over other attempts.
+    rustix::net::listen(&listener, 0).unwrap();
+    let gateway = Setup::stateless(&format!("--sandbox --allowNet {}", address.port())).start();
+    for way in ["tcp", "tcp_without_blocking"] {
+        let _first = TcpStream::connect(address).unwrap();
+        std::thread::scope(|scope| {
+            let waiting =
+                scope.spawn(|| assert_attempts(|it| gateway.post(it).reply(), &[(way, &address.to_string(), true)]));
+            gateway.wait_for_children(1);
+            assert_attempts(|request| gateway.post(request).reply(), &[("write", "~/a", true), ("mode", "~/a", true)]);
+            assert!(!waiting.is_finished());
+            listener.accept().unwrap();
+        });
+        listener.accept().unwrap();
+        gateway.assert_nothing_left();
     }
 }
 
