@@ -80,8 +80,11 @@ impl Sandbox {
         let secrets = secrets.filter(|path| *path != NO_CATALOG_FILE).map(PathBuf::from);
         let chains = chain_files(settings).into_iter().take(1);
         let chains = chains.flat_map(|file| ["", "lock", "new"].map(|extension| file.with_added_extension(extension)));
-        let ceilings =
-            secrets.chain(chains).chain(settings.state_folder()).map(|path| (path, PathAccess::None)).collect();
+        // The caches hold the catalog, and the code that other servers run.
+        let mut folders = vec![settings.state_folder(), settings.cache_folder(), caches(user, settings)];
+        folders.dedup();
+        let closed = secrets.chain(chains).chain(folders.into_iter().flatten());
+        let ceilings = closed.map(|path| (path, PathAccess::None)).collect();
         let mut sandbox = Self {
             linked_grants: Vec::new(),
             grants: Vec::new(),

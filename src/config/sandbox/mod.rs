@@ -199,7 +199,7 @@ impl Sandbox {
             Network::None => "none, by seccomp".into(),
         };
         let ceilings = self.real_ceilings();
-        let own = self.temporary.join("tidegate-*");
+        let own = self.temporary.join("tidegate-home-*");
         let lines = [
             format!("reads, by Landlock:{}", list(&self.grants, PathAccess::Read)),
             format!("writes, by Landlock: {}{cache}{}", own.display(), list(&self.grants, PathAccess::Write)),

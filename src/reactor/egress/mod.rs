@@ -114,7 +114,7 @@ impl HostProxy {
     }
 
     /// Returns whether there is more to do for that record.
-    pub fn serve(&mut self, kind: Watched, index: usize, watching: &mut Watching) -> bool {
+    pub fn serve(&mut self, kind: Watched, index: usize, watching: &Watching) -> bool {
         match kind {
             Watched::Door => return (0..limits::RULINGS_A_TURN).all(|_| self.let_in(watching)),
             Watched::Lookup => self.finish_lookup(index, watching),

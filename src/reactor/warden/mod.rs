@@ -124,7 +124,10 @@ impl Warden {
         for (kind, index) in std::mem::take(&mut self.ready) {
             let has_more = match kind {
                 Watched::Ward => self.serve_ward(index, watching),
-                Watched::Connect => self.finish_connect(index, watching),
+                Watched::Connect => {
+                    self.finish_connect(index, watching);
+                    false
+                }
                 Watched::Door | Watched::Tunnel | Watched::Lookup => {
                     self.proxy.as_mut().is_some_and(|proxy| proxy.serve(kind, index, watching))
                 }
@@ -135,7 +138,7 @@ impl Warden {
     }
 
     /// Returns whether more calls may be waiting.
-    fn serve_ward(&mut self, index: usize, watching: &mut Watching) -> bool {
+    fn serve_ward(&mut self, index: usize, watching: &Watching) -> bool {
         for _ in 0..limits::RULINGS_A_TURN {
             let Some((id, ward)) = self.wards.at_index(index) else { return false };
             match ward.hear(index, watching) {
@@ -147,35 +150,20 @@ impl Warden {
         true
     }
 
-    fn rule(&mut self, id: WardId, call: SystemCall, watching: &mut Watching) {
-        let Some(Ward { line: WardLine::Open(channel), charter, leader, waiting_connects }) = self.wards.get_mut(id)
-        else {
-            return;
-        };
+    fn rule(&mut self, id: WardId, call: SystemCall, watching: &Watching) {
+        let Some(Ward { line: WardLine::Open(channel), charter, leader, .. }) = self.wards.get(id) else { return };
         let thread = WaitingThread { channel, call };
         let ruling = match call.number {
             libc::SYS_socket => sockets::make_unix(&thread),
             libc::SYS_bind => sockets::bind(&thread, charter),
             libc::SYS_listen => sockets::listen(&thread, charter),
             libc::SYS_connect => {
-                let proxy = charter
-                    .pass
-                    .as_ref()
-                    .map(|_| &mut **self.proxy.get_or_insert_with(|| Box::new(HostProxy::new(self.most_tunnels))));
-                match sockets::connect(&thread, charter, proxy, watching) {
+                if charter.pass.is_some() && self.proxy.is_none() {
+                    self.proxy = Some(Box::new(HostProxy::new(self.most_tunnels)));
+                }
+                match sockets::connect(&thread, charter, self.proxy.as_deref_mut(), watching) {
+                    Ok(Connecting::Blocked(socket)) => return self.await_connect(id, call.id, socket, watching),
                     Ok(Connecting::Settled(ruling)) => Ok(ruling),
-                    Ok(Connecting::Blocked(socket)) => {
-                        let charge = watching.budget.waiting_record(size_of::<WaitingConnect>());
-                        let charge = charge.filter(|_| *waiting_connects < limits::WAITING_CONNECTS);
-                        let Some(charge) = charge else { return channel.answer(call.id, &Ruling::Fail(libc::ENOBUFS)) };
-                        let watched = watching.watch(&socket, Watched::Connect, self.connects.next_id().index());
-                        let Err(error) = watched else {
-                            *waiting_connects += 1;
-                            self.connects.insert(WaitingConnect { ward: id, call: call.id, socket, _charge: charge });
-                            return;
-                        };
-                        Err(error)
-                    }
                     Err(error) => Err(error),
                 }
             }
@@ -188,16 +176,27 @@ impl Warden {
         channel.answer(call.id, &ruling.unwrap_or_else(|error| failure(&error)));
     }
 
-    /// Returns false, since nothing is left for another turn.
-    fn finish_connect(&mut self, index: usize, watching: &Watching) -> bool {
-        let Some((id, connect)) = self.connects.at_index(index) else { return false };
+    fn await_connect(&mut self, id: WardId, call: u64, socket: TcpStream, watching: &Watching) {
+        let Some(Ward { line: WardLine::Open(channel), waiting_connects, .. }) = self.wards.get_mut(id) else { return };
+        if *waiting_connects < limits::WAITING_CONNECTS
+            && let Some(charge) = watching.budget.waiting_record(size_of::<WaitingConnect>())
+            && watching.watch(&socket, Watched::Connect, self.connects.next_id().index()).is_ok()
+        {
+            *waiting_connects += 1;
+            self.connects.insert(WaitingConnect { ward: id, call, socket, _charge: charge });
+        } else {
+            channel.answer(call, &Ruling::Fail(libc::ENOBUFS));
+        }
+    }
+
+    fn finish_connect(&mut self, index: usize, watching: &Watching) {
+        let Some((id, connect)) = self.connects.at_index(index) else { return };
         let ruling = match connect.socket.take_error() {
             Ok(None) if connect.socket.peer_addr().is_ok() => Ruling::Return(0),
-            Ok(None) => return false,
+            Ok(None) => return,
             Ok(Some(error)) | Err(error) => failure(&error),
         };
         self.end_connect(id, &ruling, watching);
-        false
     }
 
     fn end_connect(&mut self, id: ConnectId, ruling: &Ruling, watching: &Watching) {

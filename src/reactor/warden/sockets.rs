@@ -63,7 +63,7 @@ pub fn connect(
     thread: &WaitingThread,
     charter: &Charter,
     proxy: Option<&mut HostProxy>,
-    watching: &mut Watching,
+    watching: &Watching,
 ) -> io::Result<Connecting> {
     charter.as_child(|| {
         let kind = thread.socket_kind();

@@ -73,6 +73,7 @@ fn a_child_reaches_the_hosts_on_its_list_by_every_way_and_no_other_by_any() {
         ("fast_open", "11.0.0.1:80", false),
         ("listen", "127.0.0.1:0", false),
         ("listen_unbound", "", false),
+        ("read", "/etc/hosts", false),
         ("serve_unix", "~/socket", true),
     ];
     assert_attempts(|request| gateway.post(request).reply(), &attempts);

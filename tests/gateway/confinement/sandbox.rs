@@ -33,8 +33,44 @@ fn a_child_gets_the_system_and_what_is_allowed_and_nothing_else() {
         ("read", "open/link", false),
         ("list", "/tmp", false),
         ("list", "/etc", false),
+        ("list", ".", false),
+        ("list", "/dev", false),
+        ("read", "/proc/1/cmdline", true),
     ];
     assert_attempts(|request| session.call(request), &attempts);
+}
+
+#[test]
+fn a_rule_holds_for_the_file_that_was_there_when_the_child_started() {
+    if !has_sandbox() {
+        return;
+    }
+    let gateway = Setup::stateful("--sandbox --allowRead shown").file("shown", "").file("new", "").start();
+    let session = Session::open(&gateway);
+    assert_attempts(|request| session.call(request), &[("read", "shown", true)]);
+    fs::rename(gateway.path("new"), gateway.path("shown")).unwrap();
+    assert_attempts(|request| session.call(request), &[("read", "shown", false)]);
+    let later = Session::open(&gateway);
+    assert_attempts(|request| later.call(request), &[("read", "shown", true)]);
+}
+
+#[test]
+fn the_stored_logins_the_catalog_and_the_caches_stay_closed_in_a_home_that_is_allowed() {
+    if !has_sandbox() {
+        return;
+    }
+    let script = "mkdir -p tidegate cache/tidegate/catalog cache/tidegate/0123; touch tidegate/tokens cache/other \
+                  cache/tidegate/catalog/lists cache/tidegate/0123/code; exec \"$@\"";
+    let gateway = Setup::stateless("--sandbox --allowWrite .").launched_by(script).start();
+    let attempts = [
+        ("write", "cache/other", true),
+        ("read", "tidegate/tokens", false),
+        ("read", "cache/tidegate/catalog/lists", false),
+        ("write", "cache/tidegate/0123/code", false),
+        ("mode", "cache/tidegate/0123", false),
+        ("write", "cache/new", false),
+    ];
+    assert_attempts(|request| gateway.post(request).reply(), &attempts);
 }
 
 #[test]
@@ -124,7 +160,9 @@ fn a_child_cannot_reach_the_gateway_or_a_sibling_and_its_folder_goes_with_it() {
     let folders = [&first, &second].map(|session| variable(session, "TMPDIR").as_str().unwrap().to_owned());
     for pid in [&parent, &sibling] {
         let environment = format!("/proc/{pid}/environ");
-        let attempts = [("signal", pid.as_str(), false), ("limit", pid, false), ("read", &environment, false)];
+        let memory = format!("/proc/{pid}/mem");
+        let attempts =
+            [("signal", &**pid, false), ("limit", pid, false), ("read", &environment, false), ("read", &memory, false)];
         assert_attempts(|request| first.call(request), &attempts);
     }
     assert_attempts(|request| first.call(request), &[("write", "~/left", true), ("list", &folders[1], false)]);

@@ -1,6 +1,7 @@
 use super::{assert_attempts, has_sandbox, refusal};
 use crate::support::setup::fixture_path;
 use crate::support::*;
+use std::net::TcpListener;
 
 /// The checkout may be closed to other users, so the child runs a copy of the fixture.
 fn as_user(user: &str, flags: &str) -> Option<Gateway> {
@@ -42,6 +43,41 @@ fn the_user_owns_its_folder_in_the_sandbox() {
     let attempts = [("mode", "~/own", true), ("give_away", "~/own", false), ("serve_unix", "~/socket", true)];
     assert_attempts(|request| session.call(request), &attempts);
     assert_eq!(ids(), before);
+}
+
+#[test]
+fn the_sandbox_needs_neither_root_nor_the_capabilities_that_a_container_lacks() {
+    if !has_sandbox() {
+        return;
+    }
+    let is_root = rustix::process::geteuid().is_root();
+    let launchers = [
+        ("setpriv --reuid 54324 --regid 54324 --clear-groups", ""),
+        ("setpriv --bounding-set -sys_ptrace,-sys_admin,-net_admin,-dac_read_search", "--childUser 54324"),
+    ];
+    let host = TcpListener::bind("127.0.0.1:0").unwrap();
+    let host = host.local_addr().unwrap().to_string();
+    for (launcher, flags) in if is_root { &launchers[..] } else { &[("", "")] } {
+        let setup =
+            Setup::stateful(&format!("--sandbox --allowNet {host} {flags}")).command("./fixture").file("key", "");
+        let owning = if is_root { "chown 54324 key" } else { "true" };
+        let script = format!(
+            "cp '{}' \"$1\" .; chmod 755 . fixture; {owning}; shift; exec {launcher} ./tidegate \"$@\"",
+            fixture_path()
+        );
+        let gateway = setup.launched_by(&script).start();
+        let session = Session::open(&gateway);
+        let attempts = [
+            ("tcp", &*host, true),
+            ("write", "~/own", true),
+            ("mode", "~/own", true),
+            ("mode", "key", false),
+            ("hide", "", true),
+            ("mode", "key", false),
+            ("tcp", &gateway.address.to_string(), false),
+        ];
+        assert_attempts(|request| session.call(request), &attempts);
+    }
 }
 
 #[test]
