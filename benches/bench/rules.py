@@ -43,7 +43,7 @@ def rules(run: Run) -> None:
         results = load_rows(run, loads)
     for name in arguments:
         run.target(
-            f"CPU a call under {name}, against one without a rule",
+            f"CPU a call with a rule of `{name}`, against one without a rule",
             ratio(results, name, PLAIN, CPU),
             "at most",
             1.3,

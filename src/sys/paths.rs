@@ -16,6 +16,21 @@ pub fn tidied(path: &Path) -> PathBuf {
     tidy
 }
 
+/// Whether the kernel, in one look, finds no link in a path that has no `..`. An old kernel cannot tell.
+pub fn is_free_of_links(path: &str) -> bool {
+    // With a name behind it that no file has, the last link is met too, and no descriptor comes back.
+    let path = [path.as_bytes(), b"/\x01\0"].concat();
+    let how: [u64; 3] = [(libc::O_PATH | libc::O_CLOEXEC) as u64, 0, libc::RESOLVE_NO_SYMLINKS];
+    // SAFETY: the path ends with a NUL, `how` has the layout of open_how, and a new descriptor is ours alone.
+    unsafe {
+        let fd = libc::syscall(libc::SYS_openat2, libc::AT_FDCWD, path.as_ptr(), &raw const how, size_of_val(&how));
+        if fd >= 0 {
+            return libc::close(fd as i32) == 0;
+        }
+    }
+    matches!(io::Error::last_os_error().raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR))
+}
+
 /// Follows every link in an absolute path, a dangling one too, since a write would create its target. Each name that is
 /// looked up takes one of `lookups`.
 pub fn resolve(path: &Path, lookups: &mut usize) -> io::Result<PathBuf> {
@@ -71,6 +86,8 @@ mod tests {
         assert_eq!(resolved("missing/../deep"), Some(root.join("a/b")));
         assert_eq!(resolved("dangling"), Some("/nowhere/x".into()));
         assert_eq!(["circle", "/proc/self/cwd", &"a/../".repeat(100)].map(resolved), [None, None, None]);
+        let has_link = |path| !is_free_of_links(root.join(path).to_str().unwrap());
+        assert_eq!(["deep", "deep/x", "dangling", "circle"].map(has_link), [true; 4]);
         assert_eq!(tidied(Path::new("/a/b/../../../c/.")), Path::new("/c"));
     }
 }

@@ -55,7 +55,8 @@ impl ValueList {
         let Scalar::Text(text) = value else { return self.has(value) };
         let elements = json::elements(text.trim()).filter_map(json::string);
         let has = |reading: Cow<str>| self.has(&Scalar::Text(reading.trim().into())) == Some(true);
-        Some(self.has(value)? || [Cow::Borrowed(&**text)].into_iter().chain(elements).any(has))
+        let trimmed = Some(Cow::Borrowed(text.trim())).filter(|trimmed| trimmed != text);
+        Some(self.has(value)? || trimmed.into_iter().chain(elements).any(has))
     }
 
     fn describe(&self) -> String {
@@ -73,12 +74,18 @@ fn is_plain_path(text: &str) -> bool {
 
 /// The kernel follows a link before the `..` behind it, and Node drops the `..` first, so both must end inside.
 fn lies_under(text: &str, folders: &[PathBuf], lookups: &mut usize) -> bool {
-    let mut is_inside = |path: &Path| {
-        paths::resolve(path, lookups).is_ok_and(|path| folders.iter().any(|folder| path.starts_with(folder)))
-    };
+    if !is_plain_path(text) {
+        return false;
+    }
+    let is_inside = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
     let path = Path::new(text);
     let has_dots = text.contains("..") && path.components().any(|it| it == Component::ParentDir);
-    is_plain_path(text) && is_inside(path) && (!has_dots || is_inside(&paths::tidied(path)))
+    if !has_dots && *lookups > 0 && paths::is_free_of_links(text) {
+        *lookups -= 1;
+        return is_inside(path);
+    }
+    let mut ends_inside = |path: &Path| paths::resolve(path, lookups).is_ok_and(|path| is_inside(&path));
+    ends_inside(path) && (!has_dots || ends_inside(&paths::tidied(path)))
 }
 
 impl ArgumentRule {
