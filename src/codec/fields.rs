@@ -24,21 +24,24 @@ pub enum Field {
 
 impl Field {
     fn named(name: &[u8]) -> Option<Self> {
-        Some(match name.len() {
-            4 if is_same(name, "host") => Self::Host,
-            6 if is_same(name, "accept") => Self::Accept,
-            6 if is_same(name, "expect") => Self::Expect,
-            6 if is_same(name, "origin") => Self::Origin,
-            7 if is_same(name, "upgrade") => Self::Upgrade,
-            10 if is_same(name, "connection") => Self::Connection,
-            12 if is_same(name, "content-type") => Self::ContentType,
-            13 if is_same(name, "last-event-id") => Self::LastEventId,
-            14 if is_same(name, "content-length") => Self::ContentLength,
-            14 if is_same(name, "mcp-session-id") => Self::McpSessionId,
-            16 if is_same(name, "content-encoding") => Self::ContentEncoding,
-            17 if is_same(name, "transfer-encoding") => Self::TransferEncoding,
-            20 if is_same(name, "mcp-protocol-version") => Self::McpProtocolVersion,
-            4.. if is_same(&name[..4], "mcp-") => Self::McpOther,
+        let mut buffer = [0; 24];
+        let lowercase = &mut buffer[..name.len().min(24)];
+        lowercase.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+        Some(match &*lowercase {
+            b"accept" => Self::Accept,
+            b"connection" => Self::Connection,
+            b"content-encoding" => Self::ContentEncoding,
+            b"content-length" => Self::ContentLength,
+            b"content-type" => Self::ContentType,
+            b"expect" => Self::Expect,
+            b"host" => Self::Host,
+            b"last-event-id" => Self::LastEventId,
+            b"mcp-protocol-version" => Self::McpProtocolVersion,
+            b"mcp-session-id" => Self::McpSessionId,
+            [b'm', b'c', b'p', b'-', ..] => Self::McpOther,
+            b"origin" => Self::Origin,
+            b"transfer-encoding" => Self::TransferEncoding,
+            b"upgrade" => Self::Upgrade,
             _ => return None,
         })
     }

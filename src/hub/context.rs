@@ -30,10 +30,8 @@ pub enum Alarm {
     Call(CallId),
     Link(LinkId),
     Question(QuestionId),
-    /// The `idleTimeout` of a link.
-    Idle(LinkId),
-    /// The `sessionTimeout` of a caller's link, or the end of a survey's stay.
-    Unused(LinkId),
+    /// A rule may stop the link.
+    Stop(LinkId),
     /// A child has had its time to answer a ping.
     Ping(LinkId),
     Offer(OfferId),

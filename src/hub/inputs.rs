@@ -264,8 +264,7 @@ impl Hub {
             Alarm::Admission => self.cx.needs_admission = true,
             Alarm::Server(id) => self.pool.review_spares(&mut self.cx, id)?,
             Alarm::Link(id) => self.pool.handle_timeout(&mut self.cx, id)?,
-            Alarm::Idle(id) => self.pool.handle_idle_timeout(&mut self.cx, id)?,
-            Alarm::Unused(id) => self.pool.handle_expiry(&mut self.cx, id)?,
+            Alarm::Stop(id) => self.pool.handle_stop_timeout(&mut self.cx, id)?,
             Alarm::Ping(id) => self.pool.handle_ping_timeout(&mut self.cx, id)?,
             Alarm::Session(id) => self.sessions().handle_timeout(id)?,
             Alarm::Call(id) => self.pipeline().handle_timeout(id)?,
@@ -673,6 +672,7 @@ impl Hub {
             self.end_server(server, "The gateway is shutting down");
         }
         self.cx.stop_admitting();
+        self.cx.pins = None;
         self.catalog.stop(&mut self.cx);
     }
 }

@@ -75,6 +75,7 @@ pub fn record_bytes(hub: &Hub) -> (usize, usize) {
         + hub.catalog.offers().count();
     (
         hub.catalog.charged_bytes()
+            + hub.pins().map_or(0, |pins| pins.charged_bytes())
             + hub.cx.origins.charged_bytes()
             + hub.clients.charged_bytes()
             + calls

@@ -62,3 +62,5 @@ pub fn survey_pause(failures: u32) -> Duration {
 pub fn longest_survey(list_timeout: Duration) -> Duration {
     super::TRIAL_TIMEOUT.max(2 * list_timeout)
 }
+/// How many references of one output schema are followed to see that they lead somewhere.
+pub const SCHEMA_REFERENCES: usize = 256;

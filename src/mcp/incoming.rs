@@ -96,11 +96,9 @@ impl<'a> Incoming<'a> {
         let names = ["name", "uri", "arguments", "task", "requestState", "inputResponses", "_meta"];
         let [name, uri, arguments, task, request_state, input_responses, meta] =
             json::pick(envelope.params.unwrap_or_default(), &names).map_err(Fault::duplicate)?;
-        let (mut progress_token, mut version, mut capabilities, mut log_level) = Default::default();
-        if let Some(meta) = meta {
-            let names = ["progressToken", meta::VERSION, meta::CAPABILITIES, meta::LOG_LEVEL];
-            [progress_token, version, capabilities, log_level] = json::pick(meta, &names).map_err(Fault::duplicate)?;
-        }
+        let names = ["progressToken", meta::VERSION, meta::CAPABILITIES, meta::LOG_LEVEL];
+        let [progress_token, version, capabilities, log_level] =
+            json::pick(meta.unwrap_or_default(), &names).map_err(Fault::duplicate)?;
         if progress_token.is_some_and(|token| token.len() > ID_BYTES) {
             return Err(Fault::invalid_request("a progress token must be at most 64 KiB"));
         }

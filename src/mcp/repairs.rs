@@ -4,6 +4,7 @@
 use super::lists::ListKind;
 use super::version::Era;
 use crate::json::{self, Member};
+use crate::limits::SCHEMA_REFERENCES;
 use crate::rpc::splice::Splice;
 
 fn is_string(value: &str) -> bool {
@@ -66,7 +67,7 @@ fn has_broken_reference(schema: &str) -> bool {
         }
         None => !target.starts_with('#') && !schema.contains(r#""$id""#),
     };
-    let after_keys = schema.split(r#""$ref""#).skip(1).take(256);
+    let after_keys = schema.split(r#""$ref""#).skip(1).take(SCHEMA_REFERENCES);
     let values = after_keys.filter_map(|rest| rest.trim_start().strip_prefix(':')?.trim_start().strip_prefix('"'));
     let mut quoted = values.filter_map(|value| Some(format!(r#""{}""#, value.split('"').next()?)));
     quoted.any(|quoted| json::string(&quoted).is_some_and(|target| is_broken(&target)))

@@ -34,6 +34,10 @@ pub fn unpinned(tool: &str) -> Fault {
     unavailable(format!("Tool {tool} is not available: it is new or has changed, and --repin has not accepted it"))
 }
 
+pub fn not_compared() -> Fault {
+    Fault::failed("Its tools could not be held against their pins (--pinFile)")
+}
+
 /// A tool is named by the server's own name for it, unless it is said to be the offered one.
 impl<'a> ToolAccess<'a> {
     pub fn is_open(&self) -> bool {
@@ -122,6 +126,9 @@ impl<'a> ListView<'a> {
 
     pub fn edit(&self, splice: &mut Splice, result: &str) -> Result<(), Fault> {
         self.filter.note_page(result);
+        if self.pins.is_some_and(|pins| pins.of(self.filter.names.server).is_none()) {
+            return Err(not_compared());
+        }
         let is_open = self.filter.is_open() && self.pins.is_none();
         let may_change = self.needs_object_output
             || self.checks_header_marks

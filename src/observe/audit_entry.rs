@@ -150,6 +150,13 @@ impl AuditEntry {
 }
 
 #[cfg(test)]
+impl AuditEntry {
+    pub fn charged_bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
     use serde_json::{Value, json};

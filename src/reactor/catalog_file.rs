@@ -66,7 +66,8 @@ impl<O: Os> Reactor<O> {
             let (Some(shelf), Some(server)) = (self.catalog.shelves.get(&id), self.hub.servers().find(id)) else {
                 continue;
             };
-            let (server, fingerprint) = (server.config().clone(), shelf.fingerprint.clone());
+            let server = server.config().clone();
+            let fingerprint = shelf.fingerprint.clone();
             fingerprints.push((id, fingerprint.and(server.remote().map(|remote| self.name_account(remote)))));
         }
         fingerprints

@@ -167,7 +167,14 @@ impl Client {
             .unwrap_or_else(|| panic!("{mark} belongs to another call"))
     }
 
-    fn answer(&self, world: &World, params: &Value) -> Value {
+    fn answer(&self, world: &mut World, params: &Value) -> Value {
+        let shown =
+            params["message"].as_str().and_then(|text| text.lines().find_map(|it| it.strip_prefix(r#""mark": "#)));
+        if let Some(mark) = shown {
+            self.owner_of(&mark.parse().unwrap());
+            assert!(world.marks_confirmed.as_mut().unwrap().insert(mark.into()), "{mark} is confirmed twice");
+            return json!({ "action": "accept" });
+        }
         if !world.asks_any_client {
             self.owner_of(&params["mark"]);
         }

@@ -120,6 +120,12 @@ impl Server {
         let due = world.soon(40);
         let mark = &arguments["mark"];
         assert_eq!(params["name"], "work", "a server gets its own name for a tool");
+        if let Some(confirmed) = &world.marks_confirmed {
+            assert!(
+                confirmed.contains(&mark.to_string()) && arguments["site"] == "ours",
+                "{mark} runs against its rule"
+            );
+        }
         if !params["requestState"].is_null() {
             assert_eq!(params["requestState"], *mark, "a server gets its own state back");
             let result = json!({ "mark": mark, "answer": params["inputResponses"]["key"]["content"]["mark"] });

@@ -14,6 +14,8 @@ pub struct Variety {
     pub has_callers: bool,
     /// Each caller's children have its token in their environment.
     pub has_variables: bool,
+    /// Each call is audited and its tool pinned. With a servers file, it is also confirmed and gets a fixed argument.
+    pub has_rules: bool,
     pub max_children: Option<usize>,
     other_flags: &'static str,
     files: Option<TempDir>,
@@ -42,6 +44,7 @@ impl Variety {
                 "--idleTimeout 30ms",
                 "--cacheLists 20ms --idleTimeout 5s",
             ][random.usize(..5)],
+            has_rules: random.u8(..4) == 0,
             files: Some(tempfile::tempdir().unwrap()),
         }
     }
@@ -65,7 +68,17 @@ impl Variety {
             if let Some((flag, url)) = source.split_once(' ').filter(|(flag, _)| *flag != "--stdio") {
                 entries["a"] = json!({"type": if flag == "--sse" { "sse" } else { "http" }, "url": url});
             }
-            flags = format!("--config {}", self.file("servers.json", json!({"mcpServers": entries})));
+            let mut file = json!({"mcpServers": entries});
+            if self.has_rules {
+                file["toolRules"] = json!({"work": {"confirm": true, "arguments": {"site": {"fixed": "ours"}}}});
+            }
+            flags = format!("--config {}", self.file("servers.json", file));
+        }
+        if self.has_rules {
+            let pins = self.file("pins.json", json!({"format": 1, "servers": {}}));
+            flags += " --auditFile /dev/null";
+            // A tool that differs between callers is hidden from all but the first.
+            flags += &if self.has_variables { String::new() } else { format!(" --pinFile {pins}") };
         }
         if self.has_callers {
             let caller = |client| {

@@ -122,6 +122,8 @@ pub struct World {
     pub last_pid: i32,
     /// The calls that a server has run, none of which may run again.
     pub marks_run: BTreeSet<String>,
+    /// `None` if no call needs a confirmation.
+    pub marks_confirmed: Option<BTreeSet<String>>,
     /// Counts every transfer, so that the clock moves only when nothing else can.
     pub activity: u64,
     pipes: Vec<Pipe>,
@@ -129,7 +131,6 @@ pub struct World {
 
 impl World {
     pub fn new(random: fastrand::Rng, has_faults: bool, is_server_modern: bool) -> Self {
-        let (nodes, processes, marks_run) = Default::default();
         Self {
             random,
             now: Time::ZERO,
@@ -138,10 +139,11 @@ impl World {
             has_paged_lists: false,
             description_bytes: 0,
             asks_any_client: false,
-            nodes,
-            processes,
+            nodes: Default::default(),
+            processes: Default::default(),
             last_pid: 100,
-            marks_run,
+            marks_run: BTreeSet::new(),
+            marks_confirmed: None,
             activity: 0,
             pipes: Vec::new(),
         }

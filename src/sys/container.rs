@@ -63,7 +63,9 @@ impl Container {
     pub fn open(cgroup: &Path) -> Option<Self> {
         let open = |name: &str| File::open(cgroup.join(name)).ok();
         VERSIONS.iter().find_map(|names| {
-            let (limit, usage, statistics) = (open(names.limit)?, open(names.usage)?, open("memory.stat")?);
+            let limit = open(names.limit)?;
+            let usage = open(names.usage)?;
+            let statistics = open("memory.stat")?;
             Some(Self { limit, usage, statistics, reclaimable: names.reclaimable })
         })
     }
@@ -72,7 +74,8 @@ impl Container {
     pub fn room(&self) -> Option<Room> {
         let mut buffer = [0; 4096];
         let mut number = |file| read(file, &mut buffer)?.trim().parse::<u64>().ok();
-        let (limit, mut used) = (number(&self.limit)?, number(&self.usage)?);
+        let limit = number(&self.limit)?;
+        let mut used = number(&self.usage)?;
         // The statistics cost far more to read, and matter only near the limit.
         if used > limit / 2 {
             let statistics = read(&self.statistics, &mut buffer)?;

@@ -525,7 +525,7 @@ impl Call {
 #[cfg(test)]
 impl Call {
     pub fn charged_bytes(&self) -> usize {
-        self.charge.bytes()
+        self.charge.bytes() + self.audit.as_ref().map_or(0, |entry| entry.charged_bytes())
     }
 
     pub fn forget_charge(&mut self, cx: &Context) {

@@ -71,7 +71,8 @@ impl Dialogue<'_> {
     fn relay_progress(&mut self, link_id: LinkId, text: &Text, notification: &Envelope) -> Checked {
         let link = self.pool.links.get(link_id)?;
         let token = param(notification, "progressToken");
-        let (Some(upstream), server_era) = (upstream_id(token), link.era()) else { return Ok(()) };
+        let Some(upstream) = upstream_id(token) else { return Ok(()) };
+        let server_era = link.era();
         let Some(id) = link.call(upstream) else {
             let token_of_task = link.task_token(upstream).filter(|(_, session)| link.sessions().contains(session));
             let Some((own, session)) = token_of_task else { return Ok(()) };

@@ -102,7 +102,8 @@ impl Merged<'_> {
             offers: offers.iter().map(digest).collect::<Checked<_>>()?,
             rights: call.caller().tools().and(call.caller().identity.as_ref()).and_then(|it| it.rights.clone()),
         };
-        let is_for_all = !is_merged || self.given_by_others(enquiry, offers, kind)?.is_empty();
+        let given = if is_merged { self.given_by_others(enquiry, offers, kind)? } else { Vec::new() };
+        let is_for_all = given.is_empty();
         if let Some(members) = self.catalog.composed.get(&recipe).filter(|_| is_for_all) {
             return self.answer_with(enquiry.id, members, true, server_info);
         }
@@ -112,7 +113,7 @@ impl Merged<'_> {
         // A resource that is another server's page needs its mark too.
         let pages =
             self.merged_list(enquiry.id, if kind == ListKind::Resources { offers } else { &[] }, ListKind::Tools)?;
-        let others: Vec<_> = pages.uris().chain(self.given_by_others(enquiry, offers, kind)?).collect();
+        let others: Vec<_> = pages.uris().chain(given.iter().map(|(uri, server)| (&**uri, *server))).collect();
         let (text, clashes) = self.merged_list(enquiry.id, offers, kind)?.write(is_merged.then_some(&others));
         if !clashes.is_empty() && self.catalog.should_report_clashes(kind) {
             clashes.iter().for_each(|clash| log::error!("{clash}"));
@@ -125,11 +126,16 @@ impl Merged<'_> {
     }
 
     /// The listed URIs that this caller already has from another server's result, each with that server.
-    fn given_by_others(&self, enquiry: Enquiry, offers: &[OfferId], kind: ListKind) -> Checked<Vec<(&str, ServerId)>> {
+    fn given_by_others(
+        &self,
+        enquiry: Enquiry,
+        offers: &[OfferId],
+        kind: ListKind,
+    ) -> Checked<Vec<(String, ServerId)>> {
         let caller = self.calls.get(enquiry.id)?.caller();
-        let other_giver = |(uri, server)| {
+        let other_giver = |(uri, server): (&str, ServerId)| {
             let giver = self.cx.origins.server_of(caller, Given::Link(&json::string(uri)?))?;
-            (giver != server && self.pool.servers.find(giver).is_some()).then_some((uri, giver))
+            (giver != server && self.pool.servers.find(giver).is_some()).then(|| (uri.into(), giver))
         };
         Ok(self.merged_list(enquiry.id, offers, kind)?.uris().filter_map(other_giver).collect())
     }

@@ -10,7 +10,6 @@ use crate::limits;
 use crate::mcp::incoming::Method;
 use crate::mcp::lists::ListKind;
 use crate::mcp::{links, marks, tasks};
-use memchr::memmem;
 
 /// One result on its way through the merged endpoint.
 struct Giving<'a> {
@@ -100,7 +99,7 @@ impl Giving<'_> {
 
 /// Most results name nothing, and are only searched.
 pub fn edit_result(catalog: &Catalog, cx: &mut Context, pool: &Pool, call: &Call, result: &str) {
-    let has = |text: &str| memmem::find(result.as_bytes(), text.as_bytes()).is_some();
+    let has = |text: &str| result.contains(text);
     let has_mentions = has("://");
     let has_uris = has_mentions || has(r#""uri""#);
     let may_have_tasks = call.method() == Method::Tasks || (result.len() <= 4 * limits::KIB && has("taskId"));

@@ -62,7 +62,7 @@ impl Merged<'_> {
             }
             // Its first pins are those for the ablest client, whose list must not stand in for a plainer one's.
             if self.cx.pins.as_ref().is_some_and(|pins| pins.of(&entry.name).is_none()) {
-                self.pool.start_trial(self.cx, server, None)?;
+                self.pool.start_pinning(self.cx, server)?;
                 continue;
             }
             let plain = Terms::plain(Era::Legacy, Version::NEWEST, Abilities::NONE);

@@ -9,7 +9,8 @@ use crate::hub::ports::LinkId;
 
 /// Whether two links could be at the same caller's data.
 fn overlap(one: &Link, other: &Link) -> bool {
-    let is_for_anybody = |link: &Link| !matches!(link.lease.purpose, Role::Spare | Role::Trial);
+    let is_for_anybody =
+        |link: &Link| link.lease.is_pinning || !matches!(link.lease.purpose, Role::Spare | Role::Trial);
     let tenants = one.lease.tenant.as_ref().zip(other.lease.tenant.as_ref());
     is_for_anybody(one)
         && is_for_anybody(other)
@@ -22,6 +23,8 @@ fn rivalry(id: LinkId, new: &Link, occupant: &Occupant, old: &Link) -> Rivalry {
     let purpose = new.lease.purpose;
     let has_same_place = old.lease.purpose.is_lasting() && (purpose == old.lease.purpose || purpose == Role::Survey);
     match occupant.survey {
+        _ if new.lease.is_pinning => Rivalry::Stop(id),
+        _ if old.lease.is_pinning => Rivalry::Wait,
         Some(SurveyState::Done) => Rivalry::Stop(occupant.link),
         // The new link can be asked for the lists in its place.
         Some(_) if new.role().is_common() => Rivalry::Stop(occupant.link),

@@ -24,7 +24,7 @@ impl Pool {
             };
             let survey = self.survey_state(now, id, link);
             let is_stalled = survey == Some(SurveyState::Stalled);
-            let candidate = Candidate { link: id, cost, last_use: link.idleness.last_use, is_stalled };
+            let candidate = Candidate { link: id, cost, last_use: link.activity.last_use, is_stalled };
             (survey != Some(SurveyState::Reading)).then_some(candidate)
         };
         self.links.iter().filter_map(candidate).collect()

@@ -36,7 +36,7 @@ impl Pool {
     pub fn survey(&mut self, cx: &mut Context, id: LinkId, survey: Box<Survey>) -> Checked {
         let link = self.links.get_mut(id)?;
         link.greet_soon(cx);
-        link.idleness.surveyed_at = cx.now;
+        link.activity.surveyed_at = cx.now;
         let progress = link.survey(cx, survey)?;
         self.follow(cx, id, progress)
     }
@@ -49,7 +49,7 @@ impl Pool {
         if link.usage() != Usage::Stateful && link.role().is_lasting() && may_keep_state {
             let tools = &self.servers.get(link.server())?.read_only_tools;
             let is_read_only = tool().is_some_and(|name| tools.contains(name.as_ref()));
-            link.idleness.usage = if is_read_only { Usage::ReadOnly } else { Usage::Stateful };
+            link.activity.usage = if is_read_only { Usage::ReadOnly } else { Usage::Stateful };
         }
         Ok(())
     }
@@ -137,7 +137,7 @@ impl Pool {
             Role::Trial if cx.config.check || link.is_unpinned(cx) => self.list_on_trial(cx, id),
             Role::Trial => self.ping_or_stop(cx, id),
             _ => {
-                link.note_use(cx);
+                self.note_use(cx, id)?;
                 cx.emit(Event::LinkReady(id));
                 self.release_waiting(cx, id, Schemas::Unasked)
             }

@@ -12,6 +12,8 @@ use crate::hub::ports::{Action, Caller, Ending, LinkId};
 use crate::limits;
 use crate::rpc::fault::Fault;
 
+const CRASH: Restart = Restart("after a crash");
+
 fn process_failed(cause: &str) -> Loss {
     Loss::failed(Fault::failed(format!("MCP server process failed: {cause}")))
 }
@@ -20,7 +22,7 @@ impl Pool {
     /// The link's server is about to lose its state, or just has.
     pub(super) fn note_restart(&mut self, cx: &Context, id: LinkId, restart: Restart) -> Checked {
         let link = self.links.get_mut(id)?;
-        if std::mem::take(&mut link.idleness.usage) == Usage::Unused {
+        if std::mem::take(&mut link.activity.usage) == Usage::Unused {
             return Ok(());
         }
         let server = &link.config().name;
@@ -48,7 +50,7 @@ impl Pool {
         log::warn!("Stopping server {}: {reason}", link.config().name);
         cx.emit(Event::Trouble(id, reason.into()));
         let is_sessions_child = link.role().is_session() && !link.config().is_remote();
-        self.note_restart(cx, id, Restart("after a crash"))?;
+        self.note_restart(cx, id, CRASH)?;
         if is_sessions_child {
             return self.stop_and_orphan(cx, id, process_failed(reason), Some(1));
         }
@@ -59,9 +61,9 @@ impl Pool {
     pub fn doubt(&mut self, cx: &mut Context, id: LinkId, patience: Time) -> Checked {
         let link = self.links.get_mut(id)?;
         let is_lasting_child = link.role().is_lasting() && !link.config().is_remote();
-        if is_lasting_child && link.is_ready() && !std::mem::replace(&mut link.idleness.is_in_doubt, true) {
+        if is_lasting_child && link.is_ready() && !std::mem::replace(&mut link.activity.is_in_doubt, true) {
             link.ping(cx);
-            cx.timers.set(&mut link.idleness.ping_timer, Alarm::Ping(id), cx.now + patience);
+            cx.timers.set(&mut link.activity.ping_timer, Alarm::Ping(id), cx.now + patience);
         }
         Ok(())
     }
@@ -69,7 +71,7 @@ impl Pool {
     pub fn handle_ping_timeout(&mut self, cx: &mut Context, id: LinkId) -> Checked {
         let link = self.links.get_mut(id)?;
         // One that waits for a client's answer may read nothing else.
-        if !std::mem::take(&mut link.idleness.is_in_doubt) || !link.is_ready() || link.questions.any() {
+        if !std::mem::take(&mut link.activity.is_in_doubt) || !link.is_ready() || link.questions.any() {
             return Ok(());
         }
         let reason = "it answers neither a call nor a ping";
@@ -164,7 +166,7 @@ impl Pool {
             self.note_broken(cx, id)?;
         }
         self.fail_check(cx, id, &ending.description)?;
-        self.note_restart(cx, id, Restart("after a crash"))?;
+        self.note_restart(cx, id, CRASH)?;
         if role != Role::Shared {
             return self.stop_and_orphan(cx, id, loss, role.is_session().then_some(ending.code));
         }

@@ -4,7 +4,8 @@
 //! 1. `modes` says what kind of link a client gets, and `acquiring` finds one or opens it.
 //! 2. `admitting` starts it when `admission` finds room, and `copies` no rival. `evicting` makes room.
 //! 3. `following` takes it through its handshake, which is in `links` with all else that is said on it.
-//! 4. `releasing` has every rule by which the gateway stops it, and `losing` what happens if it ends by itself.
+//! 4. `releasing` ends it when its clients have gone, `stopping` has the rules that end it sooner, and `losing` what happens
+//!    if it ends by itself.
 //!
 //! `stocking` opens the links that no client asks for: spares, shared children and trials. `surveys` has those that
 //! read lists, and `restarts` remembers who must be told that a server has lost its state.
@@ -26,6 +27,7 @@ mod restarts;
 mod servers;
 mod spares;
 mod stocking;
+mod stopping;
 mod surveys;
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
-//! When a link is no longer wanted, and the one way in which a link ends. `evicting` stops one for room.
+//! When a link is no longer wanted, and the one way in which a link ends. `stopping` has the rules by which one
+//! is stopped in time, and `evicting` stops one for room.
 
 use super::links::Link;
 use super::records::Pool;
 use crate::base::Time;
 use crate::base::bug::Checked;
-use crate::hub::context::{Alarm, Context};
+use crate::hub::context::Context;
 use crate::hub::events::{Event, Loss, Orphan};
 use crate::hub::facts::{Restart, Role, Subscriber};
 use crate::hub::ports::{CallId, Caller, Command, LinkId, Revocation, ServerId, SessionId, Trial};
@@ -62,43 +63,11 @@ impl Pool {
     /// A call or a session has left the link.
     fn review(&mut self, cx: &mut Context, id: LinkId, last_active: Time) -> Checked {
         let link = self.links.get_mut(id)?;
-        link.note_use(cx);
-        link.idleness.last_held = link.idleness.last_held.max(last_active);
+        link.activity.last_held = link.activity.last_held.max(last_active);
         if link.lease.is_over() || (link.is_unused() && !is_worth_keeping(link)) {
             return self.stop(cx, id);
         }
-        if link.is_unused() {
-            let due = link.idleness.last_held + link.config().policy.session_timeout;
-            cx.timers.set(&mut link.idleness.expiry, Alarm::Unused(id), due);
-        }
-        Ok(())
-    }
-
-    pub fn handle_expiry(&mut self, cx: &mut Context, id: LinkId) -> Checked {
-        let link = self.links.get(id)?;
-        let has_stayed = link.role() == Role::Survey && !link.is_being_surveyed();
-        if has_stayed || link.is_unused() {
-            self.stop_for(cx, id, Restart("after it had been unused for --sessionTimeout"))
-        } else {
-            Ok(())
-        }
-    }
-
-    pub fn handle_idle_timeout(&mut self, cx: &mut Context, id: LinkId) -> Checked {
-        let link = self.links.get_mut(id)?;
-        let Some(timeout) = link.config().policy.idle_timeout.filter(|_| link.role().is_lasting()) else {
-            return Ok(());
-        };
-        if link.is_at_work(cx.now) || link.is_being_surveyed() {
-            link.idleness.last_use = cx.now;
-        }
-        let due = link.idleness.last_use + timeout;
-        if due > cx.now {
-            cx.timers.set(&mut link.idleness.timer, Alarm::Idle(id), due);
-            return Ok(());
-        }
-        log::info!("Stopping server {}, which has had no call for --idleTimeout", link.config().name);
-        self.stop_for(cx, id, Restart("after it had been idle for --idleTimeout"))
+        self.note_use(cx, id)
     }
 
     /// A link whose caller may still use its server goes on, and counts against that caller's new quota.

@@ -4,7 +4,7 @@ use super::admission::Applicant;
 use super::modes;
 use super::records::Pool;
 use super::servers::Health;
-use crate::base::bug::Checked;
+use crate::base::bug::{Checked, required};
 use crate::config::model::{Output, SpareCount};
 use crate::hub::context::Context;
 use crate::hub::facts::{Need, Role, Urgency};
@@ -44,6 +44,15 @@ impl Pool {
         let hello = Hello::Composed(terms.unwrap_or_else(|| Terms::plain(era, Version::NEWEST, Abilities::NONE)));
         let id = self.open(cx, server, Role::Trial, None, Some(hello))?;
         self.stocks.get_or_default(server).trial = Some(id);
+        Ok(())
+    }
+
+    /// Starts a server that has no pins, for its first ones.
+    pub fn start_pinning(&mut self, cx: &mut Context, server: ServerId) -> Result<(), Fault> {
+        if self.stocks.get_or_default(server).trial.is_none() {
+            self.start_trial(cx, server, None)?;
+            self.links.get_mut(required(self.stocks.require(server)?.trial)?)?.lease.is_pinning = true;
+        }
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use super::links::Link;
 use super::records::Pool;
 use crate::base::Time;
 use crate::base::bug::Checked;
-use crate::hub::context::{Alarm, Context};
+use crate::hub::context::Context;
 use crate::hub::facts::{Need, Role, Urgency};
 use crate::hub::ports::{Caller, LinkId, ServerId, Variables};
 use crate::limits;
@@ -18,7 +18,7 @@ impl Pool {
         if !link.is_being_surveyed() {
             return (link.role() == Role::Survey).then_some(SurveyState::Done);
         }
-        let asked = link.started()?.max(link.idleness.surveyed_at);
+        let asked = link.started()?.max(link.activity.surveyed_at);
         let last_progress = self.sizes().grown_at(id).map_or(asked, |grown_at| grown_at.max(asked));
         let is_stalled = now >= (last_progress + limits::SURVEY_STALL).min(asked + limits::SLOW_START);
         Some(if is_stalled { SurveyState::Stalled } else { SurveyState::Reading })
@@ -106,7 +106,7 @@ impl Pool {
         if link.lease.was_left_unanswered || would_end_early || must_hear_client || would_pass_quota {
             return Ok(None);
         }
-        link.note_use(cx);
+        link.activity.last_use = cx.now;
         self.stocks.require_mut(need.server)?.surveys.retain(|other| *other != id);
         self.admission.hasten(id, Urgency::Call);
         Ok(Some(id))
@@ -122,8 +122,7 @@ impl Pool {
         if cx.is_draining || link.list_changes() >= limits::LATE_CHANGES {
             return self.stop(cx, id);
         }
-        link.note_use(cx);
-        cx.timers.advance(&mut link.idleness.expiry, Alarm::Unused(id), cx.now + limits::SURVEY_STAY);
+        self.note_use(cx, id)?;
         cx.needs_admission |= self.has_queued_links();
         Ok(())
     }

@@ -90,8 +90,8 @@ fn a_callers_child_expires_when_its_last_session_has_been_silent_for_the_timeout
     assert_eq!(scene.pool.caller_link(scene.server, &Caller::for_test(2)), None);
     scene.cx.now = 60 * SECOND;
     scene.pool.release_session(&mut scene.cx, id(7), 10 * SECOND).unwrap();
-    assert_eq!((scene.cx.skip_to_alarm(), scene.cx.now), (Some(Alarm::Unused(link)), 110 * SECOND));
-    scene.pool.handle_expiry(&mut scene.cx, link).unwrap();
+    assert_eq!((scene.cx.skip_to_alarm(), scene.cx.now), (Some(Alarm::Stop(link)), 110 * SECOND));
+    scene.pool.handle_stop_timeout(&mut scene.cx, link).unwrap();
     assert!(scene.is_retired(link));
 }
 

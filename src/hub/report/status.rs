@@ -211,8 +211,8 @@ impl Overview<'_> {
             false if is_asking => "asking",
             false => "open",
         };
-        let (server, (method, tool)) =
-            (self.pool.servers.find(call.server()).map_or("", |it| &it.config().name), call.labels());
+        let server = self.pool.servers.find(call.server()).map_or("", |it| &it.config().name);
+        let (method, tool) = call.labels();
         let row = Object::default().text("server", server).text("method", method).text("tool", tool);
         let row = row.text("caller", name_of(call.caller())).text("state", state);
         row.number("pid", call.link().and_then(machine.pid_of))

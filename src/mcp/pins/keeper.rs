@@ -45,7 +45,7 @@ pub struct PinKeeper {
 
 impl PinKeeper {
     pub fn new(file: PinFile, may_record: bool, secrets: Rc<Masker>, budget: &Budget) -> Result<Self, String> {
-        let room = budget.share(Share::OFFERS);
+        let room = budget.share(Share::PINS);
         if file.held_bytes() > room {
             return Err(format!("its pins take more than {room} bytes; raise --maxMemory"));
         }
@@ -145,6 +145,13 @@ impl PinKeeper {
         let mut changes = old.changes.take();
         changes.retain(|server, _| self.of(server) == old.of(server));
         self.changes = changes.into();
+    }
+}
+
+#[cfg(test)]
+impl PinKeeper {
+    pub fn charged_bytes(&self) -> usize {
+        self.charge.bytes()
     }
 }
 

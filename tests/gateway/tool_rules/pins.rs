@@ -174,7 +174,8 @@ fn whatever_keeps_pins_from_being_checked_fails_closed() {
     fs::write(pins.path(), "<<<<<<< HEAD").unwrap();
     fs::set_permissions(pins.path(), fs::Permissions::from_mode(0o644)).unwrap();
     assert_contains(&complaint(pins.serving(usual_tools())), "not JSON");
-    assert_eq!(tool_names(&post_to(&gateway, "a", list_tools(1)).reply()), [""; 0]);
+    post_to(&gateway, "a", list_tools(1)).reply();
+    assert_error(&post_to(&gateway, "a", list_tools(1)).reply(), -32603, "--pinFile");
     assert_error(&post_to(&gateway, "a", echo(1, "x")).reply(), -32603, "--pinFile");
     assert_eq!(pins.text(), "<<<<<<< HEAD");
 }

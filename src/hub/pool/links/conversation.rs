@@ -177,7 +177,7 @@ impl Link {
     /// Returns whether this is the first sign of life from a child that skipped its handshake, on the word of an
     /// earlier one.
     pub fn note_message(&mut self) -> bool {
-        self.idleness.is_in_doubt = false;
+        self.activity.is_in_doubt = false;
         let is_first = self.back.as_mut().is_some_and(|back| !std::mem::replace(&mut back.has_spoken, true));
         is_first && self.is_ready()
     }
@@ -206,7 +206,7 @@ impl Link {
 
     pub fn handle_down(&mut self, cx: &mut Context) -> Checked<BackEnd> {
         let back = required(self.back.take())?;
-        self.idleness.is_in_doubt = false;
+        self.activity.is_in_doubt = false;
         self.set_timer(cx, None);
         let has_lasted = |started: Time| started + limits::STABLE_CHILD <= cx.now;
         Ok(match back.phase {

@@ -10,6 +10,8 @@ pub struct Lease {
     pub purpose: Role,
     /// Also once it has been retired, but not once a call has taken it over.
     pub is_survey: bool,
+    /// It is a trial that reads the first pins. Other links wait for it, and are then held against those.
+    pub is_pinning: bool,
     /// The caller that it was started for, if it is not for all.
     pub tenant: Option<Caller>,
     pub sessions: BTreeSet<SessionId>,
@@ -27,6 +29,7 @@ impl Lease {
             role,
             purpose: role,
             is_survey: role == Role::Survey,
+            is_pinning: false,
             tenant: None,
             sessions: BTreeSet::new(),
             calls: 0,

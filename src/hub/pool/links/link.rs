@@ -1,7 +1,7 @@
 //! A conversation with one child, or one session with a remote: its state, and the calls that wait for it or are on it.
 
+use super::activity::Activity;
 use super::handshake::Handshake;
-use super::idleness::Idleness;
 use super::lease::Lease;
 use super::ledger::Ledger;
 use super::reading::{PinCheck, Survey, ToolListing};
@@ -111,7 +111,7 @@ pub struct Link {
     pub(super) watches: Watches,
     pub questions: Holds,
     served: Served,
-    pub(in crate::hub::pool) idleness: Idleness,
+    pub(in crate::hub::pool) activity: Activity,
     pub(super) has_exited_on_probe: bool,
     /// Attempts in a row to reach a remote, or to listen to a modern server.
     pub(super) failures: u32,
@@ -148,7 +148,7 @@ impl Link {
             watches: Watches::default(),
             questions: Holds::default(),
             served: Served::default(),
-            idleness: Idleness::default(),
+            activity: Activity::default(),
             has_exited_on_probe: false,
             failures: 0,
             timer: Timer::default(),
@@ -413,25 +413,25 @@ impl Link {
         self.ledger.take_call(upstream);
         self.failures = 0;
         if let Some(result) = task_result {
-            self.idleness.note_result(result, self.era());
+            self.activity.note_result(result, self.era());
         }
     }
 
     /// A modern client has got `input_required`, and its retry must find this very server.
     pub fn note_round(&mut self, now: Time) {
-        self.idleness.note_round(now, self.config.policy.question_timeout);
+        self.activity.note_round(now, self.config.policy.question_timeout);
     }
 
     pub fn note_retry(&mut self) {
-        self.idleness.note_retry();
+        self.activity.note_retry();
     }
 
     pub fn has_had_tasks(&self) -> bool {
-        self.idleness.has_had_tasks
+        self.activity.has_had_tasks
     }
 
     pub fn usage(&self) -> Usage {
-        self.idleness.usage
+        self.activity.usage
     }
 
     pub fn served(&self) -> &Served {
@@ -455,17 +455,10 @@ impl Link {
         self.served.note_late_reply(upstream);
     }
 
-    pub fn note_use(&mut self, cx: &mut Context) {
-        self.idleness.last_use = cx.now;
-        if let Some(timeout) = self.config.policy.idle_timeout {
-            cx.timers.advance(&mut self.idleness.timer, Alarm::Idle(self.id), cx.now + timeout);
-        }
-    }
-
     /// Whether a call, a question, a task or a subscription would be cut short by its end.
     pub fn is_at_work(&self, now: Time) -> bool {
         let is_watched = self.watches.uris().next().is_some();
-        self.call_count() > 0 || self.questions.any() || self.idleness.is_awaited(now) || is_watched
+        self.call_count() > 0 || self.questions.any() || self.activity.is_awaited(now) || is_watched
     }
 
     pub fn keep_task_token(&mut self, budget: &Budget, upstream: u64, token: &str, session: SessionId) {

@@ -9,7 +9,7 @@ use crate::hub::context::Context;
 use crate::hub::facts::Role;
 use crate::hub::ports::ToolCount;
 use crate::json;
-use crate::limits;
+use crate::limits::{self, Share};
 use crate::mcp::handshake::Hello;
 use crate::mcp::header_rules::HeaderRules;
 use crate::mcp::lists::{Page, Pager};
@@ -44,7 +44,7 @@ impl Link {
             rules: HeaderRules::new(&cx.budget),
             count,
             pager: Pager::default(),
-            charge: cx.budget.nothing(Pool::Record),
+            charge: cx.budget.nothing(Pool::Reply),
             changes_before: self.list_changes(),
             attempt,
         };
@@ -110,7 +110,9 @@ impl Link {
         for tool in json::elements(tools) {
             if let Some(definitions) = count.definitions.as_mut().filter(|_| !count.is_cut_short) {
                 definitions.add_tool(tool, &cx.config.secrets);
-                count.is_cut_short |= !listing.charge.try_add(definitions.held_bytes() - listing.charge.bytes());
+                listing.charge.set(definitions.held_bytes());
+                count.is_cut_short |=
+                    definitions.held_bytes() > cx.budget.share(Share::PINS) || cx.budget.is_overdrawn(Pool::Reply);
             }
             let Some(names) = count.names.as_mut().filter(|_| count.outlines.len() < limits::LIST_ITEMS) else {
                 continue;

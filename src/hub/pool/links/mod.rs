@@ -1,8 +1,8 @@
 //! Conversations with servers: the handshake, request ids, the gateway's own requests, and subscriptions.
 
+mod activity;
 mod conversation;
 mod handshake;
-mod idleness;
 mod knowledge;
 mod lease;
 mod ledger;

@@ -49,7 +49,7 @@ impl Link {
     pub fn check_pin(&self, cx: &Context, tool: &str) -> Result<(), Fault> {
         let Some(pins) = &cx.pins else { return Ok(()) };
         let PinCheck::Done { changed } = self.pin_check() else {
-            return Err(Fault::failed("Its tools could not be held against their pins (--pinFile)"));
+            return Err(tools::not_compared());
         };
         let is_refused = pins.lacks(&self.config().name, tool) || changed.iter().any(|name| name == tool);
         if is_refused { Err(tools::unpinned(tool)) } else { Ok(()) }

@@ -41,9 +41,8 @@ impl Links {
     pub fn remove(&mut self, cx: &mut Context, id: LinkId) -> Checked<ServerId> {
         let mut link = required(self.links.remove(id))?;
         link.set_timer(cx, None);
-        cx.timers.clear(&mut link.idleness.timer);
-        cx.timers.clear(&mut link.idleness.expiry);
-        cx.timers.clear(&mut link.idleness.ping_timer);
+        cx.timers.clear(&mut link.activity.stop_timer);
+        cx.timers.clear(&mut link.activity.ping_timer);
         Ok(link.server())
     }
 

@@ -9,12 +9,11 @@ use crate::mcp::version::Era;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 #[derive(Default)]
-pub struct Idleness {
-    /// For the `idleTimeout`, which counts from `last_use`.
-    pub timer: Timer,
+pub struct Activity {
+    /// For the first of the rules that stop it.
+    pub stop_timer: Timer,
     pub last_use: Time,
-    /// For the `sessionTimeout` of a link that nothing holds, which counts from `last_held`.
-    pub expiry: Timer,
+    /// When the last of its clients showed any life.
     pub last_held: Time,
     /// When it was last asked for its lists.
     pub surveyed_at: Time,
@@ -32,7 +31,7 @@ pub struct Idleness {
     has_lost_count: bool,
 }
 
-impl Idleness {
+impl Activity {
     /// Follows tasks by the results that name them.
     pub fn note_result(&mut self, result: &str, era: Era) {
         let Some((task, news)) = tasks::news_in(result, era == Era::Modern) else { return };
@@ -69,11 +68,11 @@ mod tests {
 
     #[test]
     fn a_round_is_open_until_its_retry_or_its_deadline() {
-        let mut idleness = Idleness::default();
-        idleness.note_round(SECOND, 10 * SECOND);
-        assert_eq!([10, 11].map(|second| idleness.is_awaited(second * SECOND)), [true, false]);
-        idleness.note_round(20 * SECOND, 10 * SECOND);
-        idleness.note_retry();
-        assert!(!idleness.is_awaited(20 * SECOND));
+        let mut activity = Activity::default();
+        activity.note_round(SECOND, 10 * SECOND);
+        assert_eq!([10, 11].map(|second| activity.is_awaited(second * SECOND)), [true, false]);
+        activity.note_round(20 * SECOND, 10 * SECOND);
+        activity.note_retry();
+        assert!(!activity.is_awaited(20 * SECOND));
     }
 }
