@@ -73,7 +73,7 @@ impl Login {
 }
 
 pub mod gate {
-    pub use super::terms::{Clock, Errand, Rejection};
+    pub use super::terms::{Clock, GateFetch, Rejection};
     use super::*;
 
     pub struct Gate {
@@ -95,9 +95,9 @@ pub mod gate {
             end_of(&str, &Identity) -> Option<Time>;
             end_of_all(&Identity) -> Option<Time>;
             jwt_of(&Identity, u64) -> Option<Rc<str>>;
-            is_on(Errand) -> bool;
-            poll_fetch() -> Option<(Errand, Request)>;
-            handle_fetched(Errand, Result<Fetched, String>, Time);
+            is_on(GateFetch) -> bool;
+            poll_fetch() -> Option<(GateFetch, Request)>;
+            handle_fetched(GateFetch, Result<Fetched, String>, Time);
         }
     }
 

@@ -39,12 +39,12 @@ impl Histogram {
 }
 
 #[derive(Default)]
-pub struct Page {
+pub struct MetricsPage {
     pub text: String,
     family: &'static str,
 }
 
-impl Page {
+impl MetricsPage {
     pub fn family(&mut self, name: &'static str, kind: &str, help: &str) {
         self.family = name;
         writeln!(self.text, "# HELP tidegate_{name} {help}\n# TYPE tidegate_{name} {kind}").ok();

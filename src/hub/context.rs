@@ -1,6 +1,6 @@
 //! What every part is lent for one step: the time, the budget, the timers, and the queues of events and of output.
 
-use super::events::{Conclusion, Event, Events, Reply};
+use super::events::{CallReply, Conclusion, Event, Events};
 use super::facts::Outcome;
 use super::origins::Origins;
 use super::ports::{Action, CallId, Command, ConnId, LinkId, OfferId, Order, QuestionId, ServerId, SessionId};
@@ -84,7 +84,7 @@ impl Context {
         self.events.push(event);
     }
 
-    pub fn end_call(&mut self, id: CallId, outcome: Outcome, reply: Reply) {
+    pub fn end_call(&mut self, id: CallId, outcome: Outcome, reply: CallReply) {
         self.emit(Event::End(id, Conclusion { outcome, reply }));
     }
 
@@ -92,7 +92,7 @@ impl Context {
     pub fn fail_call(&mut self, id: CallId, fault: Fault) {
         self.splice.discard();
         let is_refusal = fault.status != 200 || fault.code == INVALID_PARAMS;
-        self.end_call(id, if is_refusal { Outcome::Refused } else { Outcome::Failed }, Reply::Fault(fault));
+        self.end_call(id, if is_refusal { Outcome::Refused } else { Outcome::Failed }, CallReply::Fault(fault));
     }
 
     pub fn has_status(&self) -> bool {

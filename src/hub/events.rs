@@ -59,10 +59,10 @@ pub enum Step {
 /// A call's one outcome.
 pub struct Conclusion {
     pub outcome: Outcome,
-    pub reply: Reply,
+    pub reply: CallReply,
 }
 
-pub enum Reply {
+pub enum CallReply {
     /// Its client has cancelled it, or gone.
     None,
     /// With its HTTP status.

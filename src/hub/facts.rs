@@ -62,7 +62,7 @@ pub enum Patience {
 
 /// What a child has done for its clients, and so how much its end would lose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Usage {
+pub enum ToolUse {
     /// It has served no tool call.
     #[default]
     Unused,

@@ -11,10 +11,10 @@ use super::events::{Event, Step};
 use super::facts::{Role, Urgency};
 use super::merged::{self, Catalog, Merged};
 use super::pipeline::{self, Pipeline, Rates};
-use super::pool::{Link, Pool, SERVER_GONE, Servers};
+use super::pool::{Link, LinkPool, SERVER_GONE, Servers};
 use super::ports::{Action, CallId, Carrier, ConnId, Ending, Failure, Flow, LinkId, Order, Revocation};
 use super::ports::{Sender, ServerId, SessionId, StreamId};
-use super::report::{Overview, Report};
+use super::report::{Overview, Reporter};
 use super::sessions::{self, Places, Sessions};
 use crate::base::Time;
 use crate::base::budget::Budget;
@@ -44,19 +44,19 @@ pub struct Hub {
     pub(super) cx: Context,
     pub(super) clients: Clients,
     pub(super) calls: Calls,
-    pub(super) pool: Pool,
+    pub(super) pool: LinkPool,
     pub(super) places: Places,
     pub(super) questions: Questions,
     pub(super) catalog: Catalog,
     rates: Rates,
-    report: Report,
+    report: Reporter,
     /// The front that waits for the outcome of a trial.
     checker: Option<ConnId>,
 }
 
 impl Hub {
     pub fn new(config: Rc<Config>, budget: Budget, random: Box<dyn FnMut() -> Secret>) -> Self {
-        let mut pool = Pool::default();
+        let mut pool = LinkPool::default();
         for server in config.servers.iter().chain(&config.merged).chain(&config.groups) {
             pool.servers.add(server.clone());
         }
@@ -73,7 +73,7 @@ impl Hub {
             questions: Questions::default(),
             catalog: Catalog::default(),
             rates: Rates::default(),
-            report: Report::default(),
+            report: Reporter::default(),
             checker: None,
         }
     }

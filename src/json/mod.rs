@@ -10,4 +10,4 @@ pub use canonical::{push_indented, sorted};
 pub use pass::{Flaw, Pass};
 pub use respell::respell;
 pub use strings::{Quoted, string};
-pub use walk::{Member, at_path, by_key, elements, get, get_string, is_object, members, object_of, pick};
+pub use walk::{Member, at_path, by_key, elements, get, get_string, is_object, members, nests_deeper, object_of, pick};

@@ -85,6 +85,11 @@ pub fn object_of<'a>(members: impl IntoIterator<Item = Member<'a>>) -> String {
     format!("{{{}}}", members.join(","))
 }
 
+pub fn nests_deeper(value: &str, depth: usize) -> bool {
+    let mut parts = elements(value).chain(members(value).map(|member| member.value));
+    parts.any(|part| depth == 0 || nests_deeper(part, depth - 1))
+}
+
 pub fn is_object(value: &str) -> bool {
     value.starts_with('{')
 }

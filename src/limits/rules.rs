@@ -16,6 +16,7 @@ pub const OPEN_CONFIRMATIONS: usize = 1024;
 /// What an audit line keeps of one argument, and of all.
 pub const AUDITED_VALUE_BYTES: usize = 64 * KIB;
 pub const AUDITED_BYTES: usize = 256 * KIB;
+pub const AUDITED_DEPTH: usize = 64;
 /// Dropped from the end of a value that was cut, where there may be part of a secret that no search could find.
 pub const CUT_SECRET_BYTES: usize = 8 * KIB;
 /// Calls are refused once this much waits for the audit file, or once it has taken nothing for this long.
@@ -27,8 +28,9 @@ pub const AUDIT_QUEUE_BYTES: usize = MIB;
 
 pub const PINNED_TOOL_BYTES: usize = 256 * KIB;
 pub const PINNED_DEPTH: usize = 64;
-/// The differences that are kept for one server, and how many places each names.
-pub const PIN_CHANGES: usize = 64;
+/// The differences that are kept for the log and the status, the length of each, and how many places it names.
+pub const PIN_CHANGES: usize = 100;
+pub const DIFFERENCE_BYTES: usize = KIB;
 pub const CHANGED_PLACES: usize = 4;
 /// The wait for another gateway that is writing the pin file.
 pub const PIN_LOCK_TRIES: u32 = 50;

@@ -51,7 +51,7 @@ fn invalid(message: &'static str) -> Fault {
 }
 
 /// A call that the gateway answers itself.
-pub enum Question<'a> {
+pub enum CompactQuery<'a> {
     Search { query: Cow<'a, str>, limit: usize },
     Describe { name: Cow<'a, str> },
 }
@@ -60,7 +60,7 @@ pub fn is_question(request: &Incoming) -> bool {
     request.method == Method::CallTool && request.subject().is_some_and(|name| name == SEARCH || name == DESCRIBE)
 }
 
-impl<'a> Question<'a> {
+impl<'a> CompactQuery<'a> {
     pub fn of(request: &Incoming<'a>) -> Result<Self, Fault> {
         let argument = |name| json::get(request.arguments?, name).filter(|value| *value != "null");
         if request.subject().is_some_and(|name| name == DESCRIBE) {

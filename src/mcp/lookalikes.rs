@@ -28,7 +28,7 @@ pub fn check_plain(message: &Incoming) -> Result<(), Fault> {
     let is_odd =
         || envelope.method.contains(char::is_control) || is_disguised("tools/list") || is_disguised("tools/call");
     if (!is_call && is_odd())
-        || has_lookalike(envelope.text, &["jsonrpc", "id", "method", "params"])
+        || has_lookalike(envelope.text, &["method", "params"])
         || (is_call && has_lookalike(envelope.params.unwrap_or_default(), &["name", "arguments"]))
     {
         return Err(Fault::invalid_request("a key or method could be mistaken for another"));

@@ -6,7 +6,7 @@ use crate::base::masking::{MASK, Masker};
 use crate::base::text::clip;
 use crate::config::protections::names_secret;
 use crate::json::{self, Quoted};
-use crate::limits::{AUDITED_BYTES, AUDITED_VALUE_BYTES, CUT_SECRET_BYTES, KIB};
+use crate::limits::{AUDITED_BYTES, AUDITED_DEPTH, AUDITED_VALUE_BYTES, CUT_SECRET_BYTES, KIB};
 use crate::mcp::incoming::Incoming;
 use crate::mcp::rules::schemas::is_replaced;
 use crate::rpc::writer::Object;
@@ -35,15 +35,17 @@ impl CallSecrets<'_> {
     }
 
     /// A long value becomes an object with its size and its start, so that it cannot push the others out of the line.
+    /// So does a deep one, which would keep some readers from parsing it.
     fn value(&self, key: &str, value: &str) -> String {
         if value.starts_with('"') && json::string(key).is_some_and(|key| names_secret(&key)) {
             return Quoted(MASK).to_string();
         }
-        if value.len() <= AUDITED_VALUE_BYTES {
-            return self.respell(value);
-        }
         let text = self.respell(clip(value, AUDITED_VALUE_BYTES));
-        let start = clip(&text, text.len().saturating_sub(CUT_SECRET_BYTES));
+        let is_long = value.len() > AUDITED_VALUE_BYTES;
+        if !is_long && !json::nests_deeper(&text, AUDITED_DEPTH) {
+            return text;
+        }
+        let start = clip(&text, text.len().saturating_sub(if is_long { CUT_SECRET_BYTES } else { 0 }));
         Object::default().number("cutFromBytes", value.len() as u64).text("start", start).to_string()
     }
 
@@ -181,6 +183,8 @@ mod tests {
         let kept = audited(&json!({"long": long, "path": "/etc"}).to_string()).unwrap();
         assert_eq!((&kept["long"]["cutFromBytes"], &kept["path"]), (&json!(long.len() + 2), &json!("/etc")));
         assert!(kept["long"]["start"].as_str().unwrap().ends_with("xxx"));
+        let deep = "[".repeat(1000) + &"]".repeat(1000);
+        assert_eq!(audited(&format!(r#"{{"a":{deep}}}"#)).unwrap()["a"]["start"], deep);
         assert_eq!(audited(&format!("{{{}\"a\":1}}", "\"a\":1,".repeat(AUDITED_BYTES))), None);
     }
 }

@@ -27,7 +27,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 const MAX_MESSAGE: usize = 300;
 
 /// What a decoder made of some input. An error ends the stream.
-pub type Step = Result<Option<Vec<u8>>, ()>;
+pub type ParserStep = Result<Option<Vec<u8>>, ()>;
 
 fn random_for(bytes: &[u8]) -> fastrand::Rng {
     let mut hasher = DefaultHasher::new();
@@ -39,8 +39,8 @@ fn random_for(bytes: &[u8]) -> fastrand::Rng {
 fn any_split<D>(
     bytes: &[u8],
     new: impl Fn() -> D,
-    decode: impl Fn(&mut D, &mut Inbox, &mut &[u8]) -> Step,
-) -> Vec<Step> {
+    decode: impl Fn(&mut D, &mut Inbox, &mut &[u8]) -> ParserStep,
+) -> Vec<ParserStep> {
     let budget = Budget::new(MIN_MEMORY, MAX_MESSAGE);
     let mut random = random_for(bytes);
     let [whole, bytewise, pieces] = [usize::MAX, 1, 40].map(|longest| {
@@ -62,7 +62,7 @@ fn any_split<D>(
     whole
 }
 
-pub fn lines(bytes: &[u8]) -> Vec<Step> {
+pub fn lines(bytes: &[u8]) -> Vec<ParserStep> {
     any_split(bytes, Lines::default, |lines, inbox, input| {
         Ok(lines.decode(inbox, input).map(|line| match line {
             Line::Whole(line) => line.to_vec(),
@@ -72,7 +72,7 @@ pub fn lines(bytes: &[u8]) -> Vec<Step> {
     })
 }
 
-pub fn heads(bytes: &[u8]) -> Vec<Step> {
+pub fn heads(bytes: &[u8]) -> Vec<ParserStep> {
     any_split(
         bytes,
         || (),
@@ -80,7 +80,7 @@ pub fn heads(bytes: &[u8]) -> Vec<Step> {
     )
 }
 
-pub fn chunks(bytes: &[u8]) -> Vec<Step> {
+pub fn chunks(bytes: &[u8]) -> Vec<ParserStep> {
     any_split(
         bytes,
         || (Body::new(Framing::Chunked), Vec::new()),
@@ -94,7 +94,7 @@ pub fn chunks(bytes: &[u8]) -> Vec<Step> {
     )
 }
 
-pub fn events(bytes: &[u8]) -> Vec<Step> {
+pub fn events(bytes: &[u8]) -> Vec<ParserStep> {
     any_split(bytes, EventReader::default, |reader, inbox, input| {
         let event = reader.decode(inbox, input).map_err(drop)?;
         Ok(event
@@ -102,7 +102,7 @@ pub fn events(bytes: &[u8]) -> Vec<Step> {
     })
 }
 
-pub fn websocket(bytes: &[u8]) -> Vec<Step> {
+pub fn websocket(bytes: &[u8]) -> Vec<ParserStep> {
     any_split(bytes, Decoder::default, |decoder, inbox, input| {
         Ok(decoder.decode(inbox, input).map_err(drop)?.map(|packet| match packet {
             Packet::Data { payload, .. } => payload.to_vec(),
@@ -114,7 +114,7 @@ pub fn websocket(bytes: &[u8]) -> Vec<Step> {
 }
 
 /// The one frame is everything that the response held, once it has ended.
-pub fn response(bytes: &[u8]) -> Vec<Step> {
+pub fn response(bytes: &[u8]) -> Vec<ParserStep> {
     any_split(bytes, <(Response, Vec<u8>)>::default, |(response, seen), inbox, input| {
         let mut content = &[][..];
         while let Some(part) = response.decode(inbox, input, &mut content).map_err(drop)? {
@@ -132,7 +132,7 @@ pub fn response(bytes: &[u8]) -> Vec<Step> {
 }
 
 /// The one frame is all that was inflated, if the input ends where a body may.
-pub fn gzip(bytes: &[u8]) -> Vec<Step> {
+pub fn gzip(bytes: &[u8]) -> Vec<ParserStep> {
     let budget = Budget::new(MIN_MEMORY, MAX_MESSAGE);
     let [whole, pieces] = [usize::MAX, 3].map(|length| {
         let mut inflater = Inflater::new(Coding::Gzip, &budget).unwrap();

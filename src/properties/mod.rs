@@ -30,7 +30,7 @@ fn mutations(sample: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     })
 }
 
-fn check(property: fn(&[u8]) -> Vec<checks::Step>, sample: &[u8], frames: &[&str]) {
+fn check(property: fn(&[u8]) -> Vec<checks::ParserStep>, sample: &[u8], frames: &[&str]) {
     assert_eq!(property(sample), frames.iter().map(|frame| Ok(Some(frame.as_bytes().to_vec()))).collect::<Vec<_>>());
     mutations(sample).for_each(|bytes| drop(property(&bytes)));
 }

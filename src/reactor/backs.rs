@@ -6,7 +6,7 @@ use crate::base::Time;
 use crate::base::table::Table;
 use crate::base::timers::Timer;
 use crate::hub::ports::{ConnId, LinkId};
-use crate::oauth::gate::Errand;
+use crate::oauth::gate::GateFetch;
 use std::rc::Rc;
 
 pub struct RemoteBack {
@@ -74,7 +74,7 @@ pub enum Asker {
     Login(LoginId),
     Collector,
     Inquiry { wants_status: bool },
-    Gate(Errand),
+    Gate(GateFetch),
 }
 
 impl Owner {

@@ -6,7 +6,7 @@ use super::os::Os;
 use super::parts::Reactor;
 use crate::fetch::fetched::Fetched;
 use crate::front::Front;
-use crate::oauth::gate::Errand;
+use crate::oauth::gate::GateFetch;
 
 impl<O: Os> Reactor<O> {
     pub(super) fn fetch_for_gate(&mut self) {
@@ -15,7 +15,7 @@ impl<O: Os> Reactor<O> {
         }
     }
 
-    pub(super) fn handle_fetched_for_gate(&mut self, errand: Errand, outcome: Result<Fetched, String>) {
+    pub(super) fn handle_fetched_for_gate(&mut self, errand: GateFetch, outcome: Result<Fetched, String>) {
         let Some(gate) = &mut self.logins.gate else { return };
         gate.handle_fetched(errand, outcome, self.io.now);
         self.fetch_for_gate();

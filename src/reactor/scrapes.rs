@@ -6,7 +6,7 @@ use super::os::Os;
 use super::parts::Reactor;
 use crate::base::budget::Pool;
 use crate::base::logging;
-use crate::base::metrics::Page;
+use crate::base::metrics::MetricsPage;
 use crate::front::{self, Front, Report};
 use crate::hub::Machine;
 use crate::hub::ports::{ConnId, LinkId};
@@ -87,7 +87,7 @@ impl<O: Os> Reactor<O> {
     }
 
     fn metrics(&self) -> String {
-        let mut page = Page::default();
+        let mut page = MetricsPage::default();
         self.hub.overview().write_metrics(&mut page, self.listener.evictions);
         page.gauge("connections", "Clients' connections.", self.conns.len());
         page.gauge("remote_connections", "Connections to remote servers.", self.client.upstreams().len());

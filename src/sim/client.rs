@@ -1,13 +1,13 @@
 //! A simulated client on any front and of either era. It checks that all it gets is its own.
 
-use super::wire::{Arrival, Framing, Wire, render};
+use super::wire::{Arrival, Wire, WireFormat, render};
 use super::world::World;
 use crate::base::Time;
 use crate::mcp::{meta, version::MODERN};
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Front {
+pub enum ClientTransport {
     Streamable,
     Sse,
     WebSocket,
@@ -15,7 +15,7 @@ pub enum Front {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum Behaviour {
     Initialize,
     Echo,
     List,
@@ -34,8 +34,8 @@ pub enum Kind {
     Hang,
 }
 
-pub struct Call {
-    pub kind: Kind,
+pub struct PlannedCall {
+    pub kind: Behaviour,
     pub tool: String,
     pub mark: String,
     pub request_bytes: usize,
@@ -48,11 +48,11 @@ pub struct Call {
     pub is_excused: bool,
 }
 
-pub struct Client {
-    pub front: Front,
+pub struct SimClient {
+    pub front: ClientTransport,
     pub is_modern: bool,
     pub token: Option<String>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<PlannedCall>,
     /// Each with the call whose response it carries.
     pub wires: Vec<(Wire, Option<usize>)>,
     pub reads_from: Time,
@@ -62,13 +62,13 @@ pub struct Client {
     pub is_lost: bool,
 }
 
-impl Client {
+impl SimClient {
     pub fn connect(&mut self, world: &mut World) {
         let upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
         match self.front {
-            Front::Sse => self.request(world, None, Framing::Http, "GET /sse", "", ""),
-            Front::WebSocket => self.request(world, None, Framing::Upgrading, "GET /message", upgrade, ""),
-            Front::Streamable | Front::Stdio => self.is_open = true,
+            ClientTransport::Sse => self.request(world, None, WireFormat::Http, "GET /sse", "", ""),
+            ClientTransport::WebSocket => self.request(world, None, WireFormat::Upgrading, "GET /message", upgrade, ""),
+            ClientTransport::Streamable | ClientTransport::Stdio => self.is_open = true,
         }
     }
 
@@ -76,7 +76,7 @@ impl Client {
         &mut self,
         world: &mut World,
         call: Option<usize>,
-        framing: Framing,
+        framing: WireFormat,
         line: &str,
         headers: &str,
         body: &str,
@@ -85,7 +85,7 @@ impl Client {
         let session = self
             .session
             .as_ref()
-            .filter(|_| self.front == Front::Streamable)
+            .filter(|_| self.front == ClientTransport::Streamable)
             .map(|id| format!("Mcp-Session-Id: {id}\r\n"));
         let common = "Host: sim\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n";
         let body = match world.random.bool() {
@@ -108,23 +108,23 @@ impl Client {
         let method = message["method"].as_str().unwrap_or_default();
         let mirrored = format!("MCP-Protocol-Version: {MODERN}\r\nMcp-Method: {method}\r\n{name}");
         match self.front {
-            Front::Streamable => self.request(
+            ClientTransport::Streamable => self.request(
                 world,
                 call,
-                Framing::Http,
+                WireFormat::Http,
                 "POST /mcp",
                 if self.is_modern { &mirrored } else { "" },
                 &render(&message),
             ),
-            Front::Sse => self.request(
+            ClientTransport::Sse => self.request(
                 world,
                 call,
-                Framing::Http,
+                WireFormat::Http,
                 &format!("POST {}", self.session.as_ref().unwrap()),
                 "",
                 &render(&message),
             ),
-            Front::WebSocket | Front::Stdio => {
+            ClientTransport::WebSocket | ClientTransport::Stdio => {
                 self.wires.first_mut().into_iter().for_each(|(wire, _)| wire.send_frame(&render(&message)))
             }
         }
@@ -132,20 +132,24 @@ impl Client {
 
     /// Over Streamable HTTP calls overlap under one id, and everywhere different clients use the same ids.
     fn id(&self, index: usize) -> Value {
-        json!(if self.front == Front::Streamable && self.calls[index].kind != Kind::Cancel { 1000 } else { index })
+        json!(if self.front == ClientTransport::Streamable && self.calls[index].kind != Behaviour::Cancel {
+            1000
+        } else {
+            index
+        })
     }
 
     fn send_call(&mut self, world: &mut World, index: usize, retry: Option<&Value>) {
         let id = self.id(index);
         let call = &self.calls[index];
         let capabilities = json!({ "elicitation": {} });
-        if call.kind == Kind::Initialize {
+        if call.kind == Behaviour::Initialize {
             let params = json!({ "protocolVersion": "2025-11-25", "capabilities": capabilities, "clientInfo": { "name": "sim", "version": "1" } });
             return self.send(world, Some(index), json!({ "id": id, "method": "initialize", "params": params }));
         }
         let arguments = json!({ "kind": format!("{:?}", call.kind), "mark": call.mark, "padding": call.request_bytes, "reply_bytes": call.reply_bytes });
         let (method, mut params) = match call.kind {
-            Kind::List => ("tools/list", json!({})),
+            Behaviour::List => ("tools/list", json!({})),
             _ => ("tools/call", json!({ "name": call.tool, "arguments": arguments, "_meta": { "progressToken": id } })),
         };
         if self.is_modern {
@@ -182,7 +186,7 @@ impl Client {
     }
 
     fn ignores(&self, question: &Value) -> bool {
-        self.calls.iter().any(|call| question["mark"] == *call.mark && call.kind == Kind::LeaveAsked)
+        self.calls.iter().any(|call| question["mark"] == *call.mark && call.kind == Behaviour::LeaveAsked)
     }
 
     fn may_send(&self, index: usize) -> bool {
@@ -224,43 +228,46 @@ impl Client {
     fn act(&mut self, world: &mut World, index: usize) {
         let call = &mut self.calls[index];
         if !std::mem::replace(&mut call.is_sent, true) {
-            call.due = matches!(call.kind, Kind::Cancel | Kind::Leave | Kind::Resume).then(|| world.soon(60));
+            call.due =
+                matches!(call.kind, Behaviour::Cancel | Behaviour::Leave | Behaviour::Resume).then(|| world.soon(60));
             return self.send_call(world, index, None);
         }
         let kind = call.kind;
         let position = self.wires.iter().position(|(_, call)| *call == Some(index));
         let last_event = position.and_then(|position| self.wires[position].0.response.events.last_id.clone());
-        if call.outcome.is_some() || (kind == Kind::Resume && (last_event.is_none() || self.front != Front::Streamable))
+        if call.outcome.is_some()
+            || (kind == Behaviour::Resume && (last_event.is_none() || self.front != ClientTransport::Streamable))
         {
             return;
         }
-        call.is_excused = kind != Kind::Resume;
-        if kind == Kind::Cancel && !(self.is_modern && self.front == Front::Streamable) {
+        call.is_excused = kind != Behaviour::Resume;
+        if kind == Behaviour::Cancel && !(self.is_modern && self.front == ClientTransport::Streamable) {
             return self.send(
                 world,
                 None,
                 json!({ "method": "notifications/cancelled", "params": { "requestId": index } }),
             );
         }
-        if let Some(position) = position.filter(|_| self.front == Front::Streamable) {
+        if let Some(position) = position.filter(|_| self.front == ClientTransport::Streamable) {
             let end = self.wires.remove(position).0.end;
             if world.random.bool() { world.reset(end) } else { world.close(end) }
         }
-        if let Some(id) = last_event.filter(|_| kind == Kind::Resume) {
-            self.request(world, Some(index), Framing::Http, "GET /mcp", &format!("Last-Event-ID: {id}\r\n"), "");
+        if let Some(id) = last_event.filter(|_| kind == Behaviour::Resume) {
+            self.request(world, Some(index), WireFormat::Http, "GET /mcp", &format!("Last-Event-ID: {id}\r\n"), "");
         }
     }
 
     fn end_wire(&mut self, world: &mut World, position: usize, is_whole: bool) {
         let (wire, call) = self.wires.remove(position);
         world.close(wire.end);
-        self.is_lost |= position == 0 && self.front != Front::Streamable;
+        self.is_lost |= position == 0 && self.front != ClientTransport::Streamable;
         let Some(index) = call else { return };
         let is_retried = self.wires.iter().any(|(_, other)| *other == call);
         let call = &mut self.calls[index];
         call.is_excused |= !is_whole && world.has_faults;
-        self.is_lost |= call.is_excused && call.kind == Kind::Initialize;
-        let is_settled = call.outcome.is_some() || call.is_excused || is_retried || self.front != Front::Streamable;
+        self.is_lost |= call.is_excused && call.kind == Behaviour::Initialize;
+        let is_settled =
+            call.outcome.is_some() || call.is_excused || is_retried || self.front != ClientTransport::Streamable;
         assert!(is_settled, "the response to {} ended without a reply", call.mark);
     }
 
@@ -282,12 +289,13 @@ impl Client {
             }
             Some(_) => {}
             None => {
-                let named = message["id"].as_u64().filter(|_| self.front != Front::Streamable).map(|id| id as usize);
+                let named =
+                    message["id"].as_u64().filter(|_| self.front != ClientTransport::Streamable).map(|id| id as usize);
                 let Some(index) = carried.or(named) else { return };
                 assert!(message["id"].is_null() || message["id"] == self.id(index), "a reply has its request's id");
                 if result["resultType"] != "input_required" {
                     self.conclude(world, index, message);
-                } else if self.calls[index].kind == Kind::LeaveAsked {
+                } else if self.calls[index].kind == Behaviour::LeaveAsked {
                     self.calls[index].is_excused = true;
                 } else {
                     self.send_call(world, index, Some(result));
@@ -314,11 +322,11 @@ impl Client {
                 "{item} is another caller's"
             );
         }
-        if call.kind == Kind::Initialize {
+        if call.kind == Behaviour::Initialize {
             self.is_lost |= result.is_null();
             self.send(world, None, json!({ "method": "notifications/initialized" }));
-            if self.front == Front::Streamable && world.random.bool() {
-                self.request(world, None, Framing::Http, "GET /mcp", "", "");
+            if self.front == ClientTransport::Streamable && world.random.bool() {
+                self.request(world, None, WireFormat::Http, "GET /mcp", "", "");
             }
         }
     }
@@ -327,15 +335,15 @@ impl Client {
     pub fn intrude(&mut self, world: &mut World, session: &str) -> Option<Wire> {
         let own = self.session.take();
         let before = self.wires.len();
-        self.request(world, None, Framing::Http, "DELETE /mcp", &format!("Mcp-Session-Id: {session}\r\n"), "");
+        self.request(world, None, WireFormat::Http, "DELETE /mcp", &format!("Mcp-Session-Id: {session}\r\n"), "");
         self.session = own;
         self.wires.drain(before..).next().map(|(wire, _)| wire)
     }
 
     /// Some say goodbye, and most just vanish.
     pub fn leave(&mut self, world: &mut World) {
-        if self.front == Front::Streamable && self.session.is_some() && world.random.bool() {
-            self.request(world, None, Framing::Http, "DELETE /mcp", "", "");
+        if self.front == ClientTransport::Streamable && self.session.is_some() && world.random.bool() {
+            self.request(world, None, WireFormat::Http, "DELETE /mcp", "", "");
         }
         for (mut wire, _) in self.wires.drain(..) {
             wire.sending.flush(world, wire.end);

@@ -1,7 +1,7 @@
 //! The deadlines that are too long to wait for on a real clock. Each is checked from both sides.
 
 use super::scenario::Scenario;
-use super::wire::{Arrival, Framing, Wire, render};
+use super::wire::{Arrival, Wire, WireFormat, render};
 use crate::base::Time;
 use crate::base::budget::Pool;
 use crate::mcp::{meta, version::MODERN};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 const SECOND: Time = Time::from_secs(1);
 
 fn send(scenario: &Scenario, method: &str, headers: &str, body: &str) -> Wire {
-    let mut wire = Wire::new(scenario.world.borrow_mut().connect(0).unwrap(), Framing::Http);
+    let mut wire = Wire::new(scenario.world.borrow_mut().connect(0).unwrap(), WireFormat::Http);
     let head = format!(
         "{method} /mcp HTTP/1.1\r\nHost: sim\r\nAccept: application/json, text/event-stream\r\n{headers}\
          Content-Type: application/json\r\nContent-Length: {}\r\n\r\n",
@@ -78,7 +78,7 @@ fn a_silent_connection_that_waited_for_memory_also_stays_for_620_seconds() {
     for pool in [Pool::Request, Pool::Reply] {
         let mut scenario = Scenario::quiet("");
         let shortage = scenario.overdraw(pool);
-        let mut wire = Wire::new(scenario.world.borrow_mut().connect(0).unwrap(), Framing::Http);
+        let mut wire = Wire::new(scenario.world.borrow_mut().connect(0).unwrap(), WireFormat::Http);
         scenario.wait(SECOND);
         drop(shortage);
         scenario.wait(618 * SECOND);

@@ -1,10 +1,10 @@
 //! One run: gateways, clients and servers chosen by a seed, driven until nothing is left.
 
-use super::client::{Call, Client, Front, Kind};
+use super::client::{Behaviour, ClientTransport, PlannedCall, SimClient};
 use super::os::FakeOs;
-use super::server::Server;
+use super::server::SimServer;
 use super::variety::{self, Variety};
-use super::wire::{Arrival, Framing, Wire};
+use super::wire::{Arrival, Wire, WireFormat};
 use super::world::{End, World};
 use crate::base::Time;
 use crate::base::budget::{Charge, Pool};
@@ -64,9 +64,9 @@ pub struct Scenario {
     pub world: Rc<RefCell<World>>,
     /// The second, if there is one, is the first one's remote.
     gateways: Vec<Gateway>,
-    clients: Vec<Client>,
+    clients: Vec<SimClient>,
     /// By the pid of each one's process.
-    servers: BTreeMap<i32, Server>,
+    servers: BTreeMap<i32, SimServer>,
     is_shared: bool,
     /// A legacy client's calls of one server all go to one child of the first gateway, for as long as that lives.
     keeps_state: bool,
@@ -96,16 +96,18 @@ fn gateway(world: &Rc<RefCell<World>>, node: usize, flags: &str) -> Gateway {
     }
 }
 
-fn client(world: &mut World, number: usize, front: Front, is_heavy: bool, variety: &Variety) -> Client {
-    use Kind::{Announce, Ask, Cancel, Crash, Deafen, Echo, Hang, Initialize, Leave, LeaveAsked, Progress, Resume};
+fn client(world: &mut World, number: usize, front: ClientTransport, is_heavy: bool, variety: &Variety) -> SimClient {
+    use Behaviour::{
+        Announce, Ask, Cancel, Crash, Deafen, Echo, Hang, Initialize, Leave, LeaveAsked, Progress, Resume,
+    };
     let is_modern = world.random.u8(..3) == 0;
     let kinds = [Echo, Echo, Progress, Announce, Ask, Ask, Cancel, Leave, Resume, LeaveAsked, Crash, Deafen, Hang];
     let kinds = if world.has_faults { &kinds[..] } else { &kinds[..9] };
     let largest = if !is_heavy { 200 } else { if world.has_faults { MAX_MESSAGE + 20 * KIB } else { MAX_MESSAGE / 6 } };
-    let calls = (0..world.random.usize(2..=5)).map(|index| Call {
+    let calls = (0..world.random.usize(2..=5)).map(|index| PlannedCall {
         kind: match index {
             0 if !is_modern => Initialize,
-            _ if world.has_paged_lists && world.random.u8(..3) == 0 => Kind::List,
+            _ if world.has_paged_lists && world.random.u8(..3) == 0 => Behaviour::List,
             _ => pick(&mut world.random, kinds),
         },
         tool: if variety.servers.is_empty() {
@@ -124,7 +126,7 @@ fn client(world: &mut World, number: usize, front: Front, is_heavy: bool, variet
     let calls = calls.collect();
     let reads_from = if world.fault(5) { world.soon(8000) } else { Time::ZERO };
     let token = variety.has_callers.then(|| variety::token(number));
-    Client {
+    SimClient {
         front,
         is_modern,
         token,
@@ -184,13 +186,18 @@ impl Scenario {
         }
         let mut gateways: Vec<Gateway> =
             flags.iter().enumerate().map(|(node, flags)| gateway(&world, node, flags)).collect();
-        let fronts = [Front::Streamable, Front::Streamable, Front::Sse, Front::WebSocket];
-        let fronts: Vec<Front> = if is_stdio {
-            vec![Front::Stdio]
+        let fronts = [
+            ClientTransport::Streamable,
+            ClientTransport::Streamable,
+            ClientTransport::Sse,
+            ClientTransport::WebSocket,
+        ];
+        let fronts: Vec<ClientTransport> = if is_stdio {
+            vec![ClientTransport::Stdio]
         } else {
             (0..random.usize(1..=4)).map(|_| pick(&mut random, &fronts)).collect()
         };
-        let mut clients: Vec<Client> = fronts
+        let mut clients: Vec<SimClient> = fronts
             .iter()
             .enumerate()
             .map(|(number, &front)| client(&mut world.borrow_mut(), number, front, is_heavy, &variety))
@@ -203,7 +210,7 @@ impl Scenario {
                 .serve_stdio(|os, token| Ok((os.adopt(stdin.0, token), os.adopt(stdout.1, token))))
                 .unwrap();
             clients[0].wires.push((
-                Wire::new(End { incoming: stdout.0.incoming, outgoing: stdin.1.outgoing }, Framing::Lines),
+                Wire::new(End { incoming: stdout.0.incoming, outgoing: stdin.1.outgoing }, WireFormat::Lines),
                 None,
             ));
         }
@@ -216,7 +223,7 @@ impl Scenario {
         );
         let is_file_default = !variety.servers.is_empty() && policy.is_empty();
         let is_per_caller =
-            policy == "--perCaller" || (is_file_default && fronts.iter().all(|it| *it == Front::Streamable));
+            policy == "--perCaller" || (is_file_default && fronts.iter().all(|it| *it == ClientTransport::Streamable));
         let most_copies = match variety.has_callers && !variety.has_variables {
             _ if !(is_per_caller || is_stdio && is_file_default) || variety.has_spares() => usize::MAX,
             true => clients.len(),
@@ -268,7 +275,7 @@ impl Scenario {
 
     pub fn run(mut self) {
         self.clients.iter_mut().for_each(|client| client.connect(&mut self.world.borrow_mut()));
-        self.run_until(|scenario| scenario.clients.iter().all(Client::is_done));
+        self.run_until(|scenario| scenario.clients.iter().all(SimClient::is_done));
         self.check_outcomes();
         self.check_lists();
         self.check_notices();
@@ -296,19 +303,21 @@ impl Scenario {
         for client in self.clients.iter().filter(|_| !self.world.borrow().has_faults) {
             assert!(!client.is_lost, "a client lost its session without a fault");
             // A question is refused where its owner is in doubt, and lost with a stream that is closed under it.
-            let closes_streams = |client: &Client, call: &Call| {
-                call.kind == Kind::Leave && client.front == Front::Streamable
-                    || call.kind == Kind::Cancel && (self.gateways.len() > 1 || client.is_modern)
+            let closes_streams = |client: &SimClient, call: &PlannedCall| {
+                call.kind == Behaviour::Leave && client.front == ClientTransport::Streamable
+                    || call.kind == Behaviour::Cancel && (self.gateways.len() > 1 || client.is_modern)
             };
-            let is_asked_too = |other: &&Client| std::ptr::eq(*other, client) || self.world.borrow().asks_any_client;
+            let is_asked_too = |other: &&SimClient| std::ptr::eq(*other, client) || self.world.borrow().asks_any_client;
             let mut calls =
                 self.clients.iter().filter(is_asked_too).flat_map(|it| it.calls.iter().map(move |call| (it, call)));
             let may_lose_questions = self.is_shared || calls.any(|(client, call)| closes_streams(client, call));
-            for call in
-                client.calls.iter().filter(|call| !(call.is_excused || (call.kind == Kind::Ask && may_lose_questions)))
+            for call in client
+                .calls
+                .iter()
+                .filter(|call| !(call.is_excused || (call.kind == Behaviour::Ask && may_lose_questions)))
             {
                 let reply = call.outcome.as_ref().unwrap();
-                let is_answered = call.kind != Kind::Ask || reply["result"]["answer"] == *call.mark;
+                let is_answered = call.kind != Behaviour::Ask || reply["result"]["answer"] == *call.mark;
                 assert!(reply["error"].is_null() && is_answered, "{} failed without a fault: {reply:.300}", call.mark);
             }
         }
@@ -316,7 +325,7 @@ impl Scenario {
 
     /// A merged list has all of a server's tools or none, in order, and without faults it has every server's.
     fn check_lists(&self) {
-        let lists = self.clients.iter().flat_map(|client| &client.calls).filter(|call| call.kind == Kind::List);
+        let lists = self.clients.iter().flat_map(|client| &client.calls).filter(|call| call.kind == Behaviour::List);
         for tools in lists.filter_map(|call| call.outcome.as_ref()?["result"]["tools"].as_array()) {
             let names: Vec<&str> = tools.iter().map(|tool| tool["name"].as_str().unwrap()).collect();
             let is_expected =
@@ -328,7 +337,7 @@ impl Scenario {
 
     /// A session whose results came from two children of one server has been told. Faults may lose that result.
     fn check_notices(&self) {
-        let is_checked = |client: &&Client| self.keeps_state && !client.is_modern && !self.world.borrow().has_faults;
+        let is_checked = |client: &&SimClient| self.keeps_state && !client.is_modern && !self.world.borrow().has_faults;
         for client in self.clients.iter().filter(is_checked) {
             let results = |tool: &str| {
                 let calls = client.calls.iter().filter(|call| call.tool == tool);
@@ -357,7 +366,8 @@ impl Scenario {
 
     fn check_intrusion(&mut self) {
         let [intruder, others @ ..] = &mut self.clients[..] else { return };
-        let session = others.iter().filter(|it| it.front == Front::Streamable).find_map(|it| it.session.clone());
+        let session =
+            others.iter().filter(|it| it.front == ClientTransport::Streamable).find_map(|it| it.session.clone());
         let Some(session) = session.filter(|_| self.variety.has_callers) else { return };
         let Some(mut wire) = intruder.intrude(&mut self.world.borrow_mut(), &session) else { return };
         for _ in 0..20 {
@@ -422,7 +432,7 @@ impl Scenario {
             .collect();
         self.servers.retain(|pid, _| running.iter().any(|it| it.0 == *pid));
         for (pid, pipes, habits, owner) in running {
-            self.servers.entry(pid).or_insert_with(|| Server::new(pid, habits, owner)).step(world, pipes);
+            self.servers.entry(pid).or_insert_with(|| SimServer::new(pid, habits, owner)).step(world, pipes);
         }
     }
 

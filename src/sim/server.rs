@@ -7,7 +7,7 @@ use crate::mcp::{meta, version::MODERN};
 use serde_json::{Value, json};
 
 #[derive(Default)]
-pub struct Server {
+pub struct SimServer {
     input: Vec<u8>,
     output: Sending,
     scheduled: Vec<(Time, Value)>,
@@ -22,7 +22,7 @@ pub struct Server {
     pid: i32,
 }
 
-impl Server {
+impl SimServer {
     pub fn new(pid: i32, habits: Habits, owner: Option<String>) -> Self {
         let mut server =
             Self { deaf_until: habits.deaf_until, ignores_eof: habits.ignores_eof, owner, pid, ..Self::default() };

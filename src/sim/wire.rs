@@ -50,7 +50,7 @@ pub fn receive(world: &mut World, end: End, bytes: &mut Vec<u8>) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Framing {
+pub enum WireFormat {
     Http,
     Upgrading,
     WebSocket,
@@ -74,7 +74,7 @@ pub enum Arrival {
 pub struct Wire {
     pub end: End,
     pub sending: Sending,
-    pub framing: Framing,
+    pub framing: WireFormat,
     pub response: Response,
     received: Vec<u8>,
     inbox: Inbox,
@@ -85,13 +85,13 @@ fn message(bytes: &[u8]) -> Arrival {
 }
 
 impl Wire {
-    pub fn new(end: End, framing: Framing) -> Self {
+    pub fn new(end: End, framing: WireFormat) -> Self {
         let inbox = Inbox::new(&Budget::new(MAX_MEMORY, MAX_MEMORY / 3), Pool::Reply);
         Self { end, sending: Sending::default(), framing, response: Response::default(), received: Vec::new(), inbox }
     }
 
     pub fn send_frame(&mut self, text: &str) {
-        if self.framing == Framing::Lines {
+        if self.framing == WireFormat::Lines {
             return self.sending.push(format!("{text}\n").as_bytes());
         }
         // A mask of zeros changes nothing.
@@ -116,17 +116,17 @@ impl Wire {
     fn decode(&mut self, arrivals: &mut Vec<Arrival>) -> Option<usize> {
         let bytes = &self.received[..];
         match self.framing {
-            Framing::Lines => {
+            WireFormat::Lines => {
                 memchr::memchr(b'\n', bytes).inspect(|&end| arrivals.push(message(&bytes[..end]))).map(|end| end + 1)
             }
-            Framing::Upgrading => {
+            WireFormat::Upgrading => {
                 let end = memchr::memmem::find(bytes, b"\r\n\r\n")? + 4;
                 let status = str::from_utf8(&bytes[9..12]).unwrap().parse().unwrap();
-                self.framing = if status == 101 { Framing::WebSocket } else { Framing::Http };
+                self.framing = if status == 101 { WireFormat::WebSocket } else { WireFormat::Http };
                 arrivals.push(Arrival::Head { status, session: None });
                 Some(if status == 101 { end } else { 0 })
             }
-            Framing::WebSocket => {
+            WireFormat::WebSocket => {
                 let start = [(126, 4), (127, 10)].iter().find(|it| Some(&it.0) == bytes.get(1)).map_or(2, |it| it.1);
                 let length = bytes
                     .get(if start == 2 { 1 } else { 2 }..start)?
@@ -136,7 +136,7 @@ impl Wire {
                 arrivals.extend((bytes[0] == 0x81).then(|| message(payload)));
                 Some(start + length)
             }
-            Framing::Http => {
+            WireFormat::Http => {
                 let mut input = bytes;
                 let mut content = &bytes[..0];
                 while !bytes.is_empty()

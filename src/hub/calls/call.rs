@@ -9,7 +9,7 @@ use crate::base::text::{Shared, Text, clip};
 use crate::base::timers::Timer;
 use crate::hub::auditing;
 use crate::hub::context::{Alarm, Context};
-use crate::hub::events::Reply;
+use crate::hub::events::CallReply;
 use crate::hub::facts::{Client, Outcome, Patience};
 use crate::hub::ports::{CallId, Caller, LinkId, Sender, ServerId, SessionId, StreamId};
 use crate::json;
@@ -28,7 +28,7 @@ use compact_str::CompactString;
 use std::borrow::Cow;
 
 /// One sending of the request.
-pub(super) struct Attempt {
+pub(super) struct Sending {
     /// The id under which the server owes a reply.
     pub upstream: u64,
     /// Kept if it may have to be sent again.
@@ -39,7 +39,7 @@ pub(super) struct Attempt {
 
 pub(super) enum ParkedOn {
     /// A legacy server is still working on the call. Its reply can only be last in the backlog.
-    Answers { attempt: Attempt, backlog: Vec<Shared> },
+    Answers { attempt: Sending, backlog: Vec<Shared> },
     /// A modern child has finished its round. This is its own `requestState`, as JSON.
     Retry { server_state: Option<Shared> },
     /// The gateway has asked whether this request may run.
@@ -63,9 +63,9 @@ pub(super) enum Stage {
     Held {
         request: Shared,
     },
-    Sent(Attempt),
+    Sent(Sending),
     /// A legacy server has asked a modern client, and more questions may be right behind.
-    Gathering(Attempt),
+    Gathering(Sending),
     /// The client has `input_required`, and may retry with this secret.
     Parked {
         secret: Secret,
@@ -341,7 +341,7 @@ impl Call {
         self.link = Some(link);
     }
 
-    pub(super) fn attempt(&self) -> Option<&Attempt> {
+    pub(super) fn attempt(&self) -> Option<&Sending> {
         match &self.stage {
             Stage::Sent(attempt) | Stage::Gathering(attempt) => Some(attempt),
             Stage::Parked { on, .. } => match &**on {
@@ -497,7 +497,7 @@ impl Call {
     /// Ends the call with the result that `write` produces.
     pub fn succeed(&self, cx: &mut Context, write: impl FnOnce(&mut Context, &mut Message) -> Result<(), Fault>) {
         match self.result(cx, write) {
-            Ok(reply) => cx.end_call(self.id, Outcome::Ok, Reply::Message(reply, 200)),
+            Ok(reply) => cx.end_call(self.id, Outcome::Ok, CallReply::Message(reply, 200)),
             Err(fault) => cx.fail_call(self.id, fault),
         }
     }

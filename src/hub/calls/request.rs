@@ -1,6 +1,6 @@
 //! How a request must be written for its server.
 
-use super::call::{Attempt, Call, Stage};
+use super::call::{Call, Sending, Stage};
 use super::registry::Calls;
 use super::ruled::Consent;
 use crate::base::budget::Pool;
@@ -123,7 +123,7 @@ impl Call {
         let has_rounds = (self.era(), to.era()) == (Era::Legacy, Era::Modern) && self.method.may_need_input();
         let is_needed_later = to.config.is_remote() || has_rounds || self.method == Method::Subscribe;
         let request = is_needed_later.then(|| self.keep_request(cx, text, request));
-        self.stage = Stage::Sent(Attempt { upstream, request, missing: Abilities::NONE });
+        self.stage = Stage::Sent(Sending { upstream, request, missing: Abilities::NONE });
     }
 }
 

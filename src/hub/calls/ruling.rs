@@ -9,7 +9,7 @@ use crate::base::bug::{Checked, required};
 use crate::base::message::Message;
 use crate::base::text::Shared;
 use crate::hub::context::Context;
-use crate::hub::events::Reply;
+use crate::hub::events::CallReply;
 use crate::hub::facts::Outcome;
 use crate::hub::ports::{CallId, Sender};
 use crate::json::{self, Quoted};
@@ -76,7 +76,7 @@ impl Call {
             end_result(message, self.era(), false, GATEWAY_INFO);
             Ok(())
         });
-        cx.end_call(self.id, Outcome::Refused, result.map_or_else(Reply::Fault, |it| Reply::Message(it, 200)));
+        cx.end_call(self.id, Outcome::Refused, result.map_or_else(CallReply::Fault, |it| CallReply::Message(it, 200)));
         if let Some(entry) = &mut self.audit {
             entry.refusal = reason.into();
         }

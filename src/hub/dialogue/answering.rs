@@ -5,7 +5,7 @@ use super::questions::Answer;
 use crate::base::budget::Pool;
 use crate::base::bug::{Checked, required};
 use crate::base::text::{Shared, Text, clip};
-use crate::hub::events::{Event, Reply, Step};
+use crate::hub::events::{CallReply, Event, Step};
 use crate::hub::facts::Outcome;
 use crate::hub::ports::{CallId, LinkId, Sender};
 use crate::json;
@@ -66,7 +66,7 @@ impl Dialogue<'_> {
             let reason = answer.error.and_then(|error| json::get_string(error, "message")).unwrap_or_default();
             let fault =
                 Fault::failed(format!("The client could not answer the server: {}", clip(&reason, limits::KIB)));
-            self.cx.end_call(id, Outcome::Error, Reply::Fault(fault));
+            self.cx.end_call(id, Outcome::Error, CallReply::Fault(fault));
             return Ok(());
         };
         let call = self.calls.get_mut(id)?;

@@ -7,7 +7,7 @@ use crate::hub::calls::{Call, Calls};
 use crate::hub::clients::Clients;
 use crate::hub::context::Context;
 use crate::hub::facts::{Addressee, Role};
-use crate::hub::pool::{Link, Pool};
+use crate::hub::pool::{Link, LinkPool};
 use crate::hub::ports::{LinkId, SessionId, StreamId};
 use crate::mcp::abilities::Abilities;
 use crate::mcp::version::Era;
@@ -17,7 +17,7 @@ pub struct Dialogue<'a> {
     pub cx: &'a mut Context,
     pub clients: &'a mut Clients,
     pub calls: &'a mut Calls,
-    pub pool: &'a mut Pool,
+    pub pool: &'a mut LinkPool,
     pub questions: &'a mut Questions,
 }
 

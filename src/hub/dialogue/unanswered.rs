@@ -4,7 +4,7 @@ use super::parts::Dialogue;
 use super::questions::Unanswered;
 use crate::base::budget::Pool;
 use crate::base::bug::Checked;
-use crate::hub::events::{Event, Reply};
+use crate::hub::events::{CallReply, Event};
 use crate::hub::facts::{Outcome, Role};
 use crate::hub::ports::{CallId, LinkId, QuestionId, SessionId};
 use crate::mcp::version::Era;
@@ -28,7 +28,7 @@ impl Dialogue<'_> {
     pub fn handle_timeout(&mut self, id: QuestionId) -> Checked {
         let fault = Fault::failed("The client did not answer within --questionTimeout");
         if let Some(call) = self.end_question(id, Some(&fault))? {
-            self.cx.end_call(call, Outcome::Timeout, Reply::Fault(fault));
+            self.cx.end_call(call, Outcome::Timeout, CallReply::Fault(fault));
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Answers calls in a server's place, from the catalog.
 
 use super::catalog::{Recipe, Topic};
-use super::gathering::Errand;
+use super::gathering::ListPurpose;
 use super::parts::{Enquiry, Merged};
 use crate::base::budget::Pool;
 use crate::base::bug::{Checked, required};
@@ -196,7 +196,7 @@ impl Merged<'_> {
         if is_probe_of_legacy || stateful.iter().any(|&server| self.pool.links.is_known_as_legacy(server)) {
             return refusal();
         }
-        let Some(offers) = self.gather(enquiry, &stateful, ListKind::Tools, Errand::Exact)? else {
+        let Some(offers) = self.gather(enquiry, &stateful, ListKind::Tools, ListPurpose::Exact)? else {
             return Ok(Step::Rest);
         };
         let is_modern = |offer: &&OfferId| {
@@ -205,7 +205,7 @@ impl Merged<'_> {
         if offers.iter().filter(is_modern).count() < stateful.len() {
             return refusal();
         }
-        let Some(offers) = self.gather(enquiry, servers, ListKind::Tools, Errand::Greeting)? else {
+        let Some(offers) = self.gather(enquiry, servers, ListKind::Tools, ListPurpose::Greeting)? else {
             return Ok(Step::Rest);
         };
         let Some(result) = self.merged_greeting(enquiry, &offers, offers.len() == servers.len())? else {
@@ -223,7 +223,7 @@ impl Merged<'_> {
         if has_cursor(enquiry.request) {
             return Err(Fault::invalid_params("This list has one page, and no cursor").with_status(200));
         }
-        match self.gather(enquiry, servers, kind, Errand::Listing)? {
+        match self.gather(enquiry, servers, kind, ListPurpose::Listing)? {
             Some(offers) => self.answer_list(enquiry, &offers, kind, GATEWAY_INFO),
             None => Ok(Step::Rest),
         }
@@ -243,7 +243,7 @@ impl Merged<'_> {
         if is_setting {
             return self.answer_setting(enquiry.id);
         }
-        let Some(offers) = self.gather(enquiry, &[server], list.unwrap_or(ListKind::Tools), Errand::Exact)? else {
+        let Some(offers) = self.gather(enquiry, &[server], list.unwrap_or(ListKind::Tools), ListPurpose::Exact)? else {
             return Ok(Step::Rest);
         };
         let [offer] = offers[..] else { return Ok(Step::Inspect) };

@@ -1,13 +1,13 @@
 //! `--compact`: the merged endpoint's three tools that stand for all the others.
 
-use super::gathering::Errand;
+use super::gathering::ListPurpose;
 use super::parts::{Enquiry, Merged};
 use crate::base::budget::Pool;
 use crate::base::text::Shared;
 use crate::hub::events::Step;
 use crate::hub::ports::{CallId, ServerId};
 use crate::json::Quoted;
-use crate::mcp::compact::{self, Question};
+use crate::mcp::compact::{self, CompactQuery};
 use crate::mcp::handshake::GATEWAY_INFO;
 use crate::mcp::links::is_only_for_app;
 use crate::mcp::lists::ListKind;
@@ -24,27 +24,27 @@ impl Merged<'_> {
     }
 
     pub(super) fn answer_compact_tool(&mut self, enquiry: Enquiry, servers: &[ServerId]) -> Result<Step, Fault> {
-        let question = Question::of(enquiry.request)?;
-        let Some(offers) = self.gather(enquiry, servers, ListKind::Tools, Errand::Listing)? else {
+        let question = CompactQuery::of(enquiry.request)?;
+        let Some(offers) = self.gather(enquiry, servers, ListKind::Tools, ListPurpose::Listing)? else {
             return Ok(Step::Rest);
         };
         let list = self.merged_list(enquiry.id, &offers, ListKind::Tools)?;
         let bytes = match &question {
-            Question::Search { .. } => list.bytes()[1],
+            CompactQuery::Search { .. } => list.bytes()[1],
             // Quoting may double it.
-            Question::Describe { name } => list.find(name)?.map_or(0, |found| 3 * found.item.text().len()),
+            CompactQuery::Describe { name } => list.find(name)?.map_or(0, |found| 3 * found.item.text().len()),
         };
         if !self.find_room(enquiry, bytes)? {
             return Ok(Step::Rest);
         }
         let list = self.merged_list(enquiry.id, &offers, ListKind::Tools)?;
         let answer = match &question {
-            Question::Search { query, limit } => {
+            CompactQuery::Search { query, limit } => {
                 let (tools, _) = list.offered();
                 let tools = tools.iter().map(|(found, name)| (&**name, found.item.text()));
                 Some(compact::search(query, *limit, tools.filter(|(_, tool)| !is_only_for_app(tool))))
             }
-            Question::Describe { name } => list
+            CompactQuery::Describe { name } => list
                 .find(name)?
                 .filter(|found| !is_only_for_app(found.item.text()))
                 .map(|found| list.definition(&found, name)),

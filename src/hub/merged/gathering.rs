@@ -16,7 +16,7 @@ use crate::rpc::fault::Fault;
 
 /// Why a call wants lists, which says what will do and how long it waits.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Errand {
+pub(super) enum ListPurpose {
     /// Its client will see them, perhaps for the only time.
     Listing,
     /// Any list that names the item will do.
@@ -35,11 +35,11 @@ struct Prospect {
     is_stand_in: bool,
     wait_until: Time,
     /// Its own survey begins once the call has its answer, so as not to slow the servers that the call waits for.
-    put_off: Option<Route>,
+    put_off: Option<ListRoute>,
 }
 
 /// How one client gets one server's lists.
-struct Route {
+struct ListRoute {
     key: OfferKey,
     hello: Hello,
     want: Want,
@@ -64,7 +64,7 @@ impl Merged<'_> {
     }
 
     /// A running server is asked in place of a new one, unless it has changed nothing and the catalog has the list.
-    fn route_to(&self, enquiry: Enquiry, server: ServerId, kind: ListKind, errand: Errand) -> Checked<Route> {
+    fn route_to(&self, enquiry: Enquiry, server: ServerId, kind: ListKind, errand: ListPurpose) -> Checked<ListRoute> {
         let call = self.calls.get(enquiry.id)?;
         let config = self.pool.servers.config(server)?;
         let role = self.pool.role_for(self.cx, &call.need(server, enquiry.request))?;
@@ -77,12 +77,12 @@ impl Merged<'_> {
         };
         let variables = &call.caller().variables_at(config);
         let is_there = || self.pool.survey_link(server, variables, Some(call.caller()), &hello).is_some();
-        let is_cheap = errand == Errand::Listing && (running.is_some() || config.is_remote() || is_there());
-        let want = Want { kind, since: call.started(), is_for_routing: errand == Errand::Routing, is_cheap };
+        let is_cheap = errand == ListPurpose::Listing && (running.is_some() || config.is_remote() || is_there());
+        let want = Want { kind, since: call.started(), is_for_routing: errand == ListPurpose::Routing, is_cheap };
         let view = View { era: call.era(), hides_tasks: role.hides_tasks() };
         let provenance =
             Provenance::Fresh { handshake: short_digest(&hello.description()), variables: variables.clone() };
-        let mut route = Route { key: OfferKey { server, provenance, view }, hello, want, is_like_new: true };
+        let mut route = ListRoute { key: OfferKey { server, provenance, view }, hello, want, is_like_new: true };
         if let Some(link) = running {
             route.is_like_new = !self.pool.links.get(link)?.has_changed_lists();
             let availability = self.catalog.find(&route.key).map(|(_, offer)| offer.availability(self.cx.now, want));
@@ -104,7 +104,7 @@ impl Merged<'_> {
         enquiry: Enquiry,
         servers: &[ServerId],
         kind: ListKind,
-        errand: Errand,
+        errand: ListPurpose,
     ) -> Result<Option<Vec<OfferId>>, Fault> {
         let mut prospects = Vec::with_capacity(servers.len());
         for &server in servers {
@@ -112,7 +112,7 @@ impl Merged<'_> {
         }
         let call = self.calls.get_mut(enquiry.id)?;
         let mut wait_until = prospects.iter().map(|it| it.wait_until).max().unwrap_or_default();
-        if errand == Errand::Greeting {
+        if errand == ListPurpose::Greeting {
             wait_until = wait_until.min(call.started() + limits::GREETING_WAIT);
         }
         let last = servers.iter().zip(&prospects).rev().find(|(_, prospect)| prospect.wait_until > self.cx.now);
@@ -126,7 +126,7 @@ impl Merged<'_> {
         if let lost @ 1.. = servers.len() - prospects.len() {
             log::warn!("The catalog has no room for {lost} of the servers in {}; raise --maxMemory", kind.method());
         }
-        for prospect in prospects.iter_mut().filter(|_| errand == Errand::Listing) {
+        for prospect in prospects.iter_mut().filter(|_| errand == ListPurpose::Listing) {
             if let Some(route) = prospect.put_off.take() {
                 self.begin_survey(enquiry, prospect.own, &route)?;
             }
@@ -135,7 +135,7 @@ impl Merged<'_> {
         Ok(Some(prospects.iter().filter_map(|prospect| prospect.listed).collect()))
     }
 
-    fn begin_survey(&mut self, enquiry: Enquiry, own: OfferId, route: &Route) -> Result<(), Fault> {
+    fn begin_survey(&mut self, enquiry: Enquiry, own: OfferId, route: &ListRoute) -> Result<(), Fault> {
         let server = route.key.server;
         let link = match &route.key.provenance {
             Provenance::Running(link) => *link,
@@ -153,7 +153,7 @@ impl Merged<'_> {
         enquiry: Enquiry,
         server: ServerId,
         kind: ListKind,
-        errand: Errand,
+        errand: ListPurpose,
         is_only_server: bool,
     ) -> Result<Prospect, Fault> {
         let route = self.route_to(enquiry, server, kind, errand)?;
@@ -164,8 +164,8 @@ impl Merged<'_> {
         if availability == Availability::Listed {
             return Ok(prospect);
         }
-        prospect.listed = if errand == Errand::Exact { None } else { self.stand_in(enquiry.id, own, &route)? };
-        if prospect.listed.is_some() && (errand != Errand::Listing || kind.is_volatile()) {
+        prospect.listed = if errand == ListPurpose::Exact { None } else { self.stand_in(enquiry.id, own, &route)? };
+        if prospect.listed.is_some() && (errand != ListPurpose::Listing || kind.is_volatile()) {
             return Ok(prospect);
         }
         prospect.is_stand_in = true;
@@ -175,7 +175,7 @@ impl Merged<'_> {
         let variables = self.variables_at(enquiry.id, server)?;
         let other_start = self.first_start(server, &variables).filter(|_| !is_running);
         let can_do_without =
-            prospect.listed.map_or(other_start.is_some() && errand != Errand::Exact, |_| !is_worth_a_moment);
+            prospect.listed.map_or(other_start.is_some() && errand != ListPurpose::Exact, |_| !is_worth_a_moment);
         let is_put_off = availability == Availability::Unknown && can_do_without;
         if availability == Availability::Unknown && !is_put_off {
             self.begin_survey(enquiry, own, &route)?;
@@ -185,12 +185,12 @@ impl Merged<'_> {
             (Availability::Surveying { since, .. }, Some(_)) if is_worth_a_moment => since + limits::REREAD_WAIT,
             (Availability::Listed | Availability::Unavailable, _) | (_, Some(_)) => Time::ZERO,
             // A server that keeps failing must not hold up a call that is probably another's.
-            _ if errand == Errand::Routing && !is_only_server && offer.is_failing() => Time::ZERO,
+            _ if errand == ListPurpose::Routing && !is_only_server && offer.is_failing() => Time::ZERO,
             (Availability::Unknown, None) => self.deadline(enquiry.id, own, other_start)?,
             (Availability::Surveying { since, link }, None) => {
                 let start = self.start_of(since, link).or(other_start);
                 if start.is_none() {
-                    let is_calls_turn = errand == Errand::Routing && is_only_server;
+                    let is_calls_turn = errand == ListPurpose::Routing && is_only_server;
                     self.pool.hasten_survey(link, if is_calls_turn { Urgency::Call } else { Urgency::List })?;
                 }
                 self.deadline(enquiry.id, own, start)?
@@ -201,7 +201,7 @@ impl Merged<'_> {
     }
 
     /// The offer's own expired list, or else that of the nearest kind of client.
-    fn stand_in(&self, call: CallId, own: OfferId, route: &Route) -> Checked<Option<OfferId>> {
+    fn stand_in(&self, call: CallId, own: OfferId, route: &ListRoute) -> Checked<Option<OfferId>> {
         let OfferKey { server, view, .. } = route.key;
         let kind = route.want.kind;
         if self.pool.servers.config(server)?.policy.list_lifetime().is_zero() {

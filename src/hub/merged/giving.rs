@@ -4,7 +4,7 @@ use super::catalog::{Catalog, Offer};
 use crate::hub::calls::Call;
 use crate::hub::context::Context;
 use crate::hub::origins::Given;
-use crate::hub::pool::Pool;
+use crate::hub::pool::LinkPool;
 use crate::json;
 use crate::limits;
 use crate::mcp::incoming::Method;
@@ -15,7 +15,7 @@ use crate::mcp::{links, marks, tasks};
 struct Giving<'a> {
     catalog: &'a Catalog,
     cx: &'a mut Context,
-    pool: &'a Pool,
+    pool: &'a LinkPool,
     call: &'a Call,
     tag: &'a str,
 }
@@ -98,7 +98,7 @@ impl Giving<'_> {
 }
 
 /// Most results name nothing, and are only searched.
-pub fn edit_result(catalog: &Catalog, cx: &mut Context, pool: &Pool, call: &Call, result: &str) {
+pub fn edit_result(catalog: &Catalog, cx: &mut Context, pool: &LinkPool, call: &Call, result: &str) {
     let has = |text: &str| result.contains(text);
     let has_mentions = has("://");
     let has_uris = has_mentions || has(r#""uri""#);

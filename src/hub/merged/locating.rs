@@ -1,7 +1,7 @@
 //! The way from a URI to the server that gave it.
 
 use super::catalog::likely_server;
-use super::gathering::Errand;
+use super::gathering::ListPurpose;
 use super::parts::{Enquiry, Merged, unknown};
 use crate::hub::events::Step;
 use crate::hub::origins::Given;
@@ -44,7 +44,7 @@ impl Merged<'_> {
         let kinds = [ListKind::Resources, ListKind::Skills, ListKind::Templates];
         let mut offers = Vec::new();
         for kind in kinds {
-            let Some(of_kind) = self.gather(enquiry, servers, kind, Errand::Routing)? else { return Ok(None) };
+            let Some(of_kind) = self.gather(enquiry, servers, kind, ListPurpose::Routing)? else { return Ok(None) };
             offers.push(of_kind);
         }
         let mut lists = Vec::new();

@@ -1,7 +1,7 @@
 //! Whether a server marks a tool as read-only, for `"confirm": "writes"`. The mark may depend on a caller's variables,
 //! so it is read from the lists that this call's own client gets.
 
-use super::gathering::Errand;
+use super::gathering::ListPurpose;
 use super::parts::{Enquiry, Merged};
 use crate::base::text::Text;
 use crate::hub::events::Step;
@@ -19,7 +19,7 @@ impl Merged<'_> {
         self.catalog.forget_call(id);
         let enquiry = Enquiry { id, text, request };
         let mut is_read_only = true;
-        for errand in [Errand::Routing, Errand::Exact] {
+        for errand in [ListPurpose::Routing, ListPurpose::Exact] {
             let Some(is_marked) = self.is_marked(enquiry, errand)? else { return Ok(Step::Rest) };
             if !is_marked {
                 is_read_only = false;
@@ -31,7 +31,7 @@ impl Merged<'_> {
     }
 
     /// `None` if the call now waits for the list.
-    fn is_marked(&mut self, enquiry: Enquiry, errand: Errand) -> Result<Option<bool>, Fault> {
+    fn is_marked(&mut self, enquiry: Enquiry, errand: ListPurpose) -> Result<Option<bool>, Fault> {
         let server = self.calls.get(enquiry.id)?.server();
         let Some(offers) = self.gather(enquiry, &[server], ListKind::Tools, errand)? else { return Ok(None) };
         let name = self.calls.get(enquiry.id)?.offered_tool(enquiry.request).unwrap_or_default();

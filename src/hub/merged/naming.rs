@@ -1,6 +1,6 @@
 //! The way from the name of a tool or a prompt to its server.
 
-use super::gathering::Errand;
+use super::gathering::ListPurpose;
 use super::parts::{Enquiry, Merged, unknown};
 use crate::base::bug::Checked;
 use crate::base::text::clip;
@@ -39,7 +39,9 @@ impl Merged<'_> {
             target = self.target_of_rule(enquiry, *server, &name)?;
         }
         if target.is_none() {
-            let Some(offers) = self.gather(enquiry, &servers, kind, Errand::Routing)? else { return Ok(Step::Rest) };
+            let Some(offers) = self.gather(enquiry, &servers, kind, ListPurpose::Routing)? else {
+                return Ok(Step::Rest);
+            };
             let found = self.merged_list(enquiry.id, &offers, kind)?.find(&name)?;
             target = found.map(|it| Target {
                 server: it.server,

@@ -6,7 +6,7 @@ use crate::base::text::{Text, clip};
 use crate::hub::calls::Calls;
 use crate::hub::context::Context;
 use crate::hub::events::Step;
-use crate::hub::pool::Pool;
+use crate::hub::pool::LinkPool;
 use crate::hub::ports::{CallId, ServerId};
 use crate::limits::LABEL_BYTES;
 use crate::mcp::incoming::Incoming;
@@ -17,7 +17,7 @@ use compact_str::CompactString;
 pub struct Merged<'a> {
     pub cx: &'a mut Context,
     pub calls: &'a mut Calls,
-    pub pool: &'a mut Pool,
+    pub pool: &'a mut LinkPool,
     pub catalog: &'a mut Catalog,
 }
 

@@ -1,6 +1,6 @@
 //! Finds the server that a call is for, or else has the call answered for all of them.
 
-use super::gathering::Errand;
+use super::gathering::ListPurpose;
 use super::parts::{Enquiry, Merged, unknown};
 use crate::base::budget::Pool;
 use crate::base::bug::Checked;
@@ -95,7 +95,7 @@ impl Merged<'_> {
     }
 
     fn route_event(&mut self, enquiry: Enquiry, servers: &[ServerId], name: Option<&str>) -> Result<Step, Fault> {
-        let Some(offers) = self.gather(enquiry, servers, ListKind::Events, Errand::Routing)? else {
+        let Some(offers) = self.gather(enquiry, servers, ListKind::Events, ListPurpose::Routing)? else {
             return Ok(Step::Rest);
         };
         let name = name.and_then(json::string).unwrap_or_default();

@@ -5,7 +5,7 @@ use super::parts::Merged;
 use crate::base::bug::{Checked, required};
 use crate::config::identity::short_digest;
 use crate::config::model::Output;
-use crate::hub::facts::{Findings, Usage, View};
+use crate::hub::facts::{Findings, ToolUse, View};
 use crate::hub::pool::{Survey, sessions_share, shared_terms};
 use crate::hub::ports::{LinkId, OfferId, ServerId};
 use crate::limits;
@@ -80,7 +80,7 @@ impl Merged<'_> {
         let is_for_all =
             self.catalog.has(offer) && self.catalog.get(offer)?.key().provenance != Provenance::Running(id);
         // A call has overtaken the survey, and what it has made of the lists is its caller's alone.
-        if is_for_all && link.has_changed_lists() && link.usage() != Usage::Unused {
+        if is_for_all && link.has_changed_lists() && link.usage() != ToolUse::Unused {
             return self.catalog.cancel_survey(self.cx, offer);
         }
         self.catalog.note_answer(server, link.variables())?;

@@ -1,6 +1,6 @@
 //! The catalog's life apart from calls and surveys: its news, its file, and what it hears of links.
 
-use super::catalog::{ConfiguredServer, Provenance, Reach};
+use super::catalog::{ChangeReach, ConfiguredServer, Provenance};
 use super::parts::Merged;
 use crate::base::Time;
 use crate::base::bug::{Checked, required};
@@ -8,13 +8,13 @@ use crate::config::fingerprint::Fingerprint;
 use crate::config::remote::RemoteConfig;
 use crate::hub::events::{Event, Step};
 use crate::hub::facts::Role;
-use crate::hub::pool::Pool;
+use crate::hub::pool::LinkPool;
 use crate::hub::ports::{Action, LinkId, Revocation, ServerId};
 use crate::mcp::listen::Lists;
 use crate::mcp::pins::PinKeeper;
 use std::rc::Rc;
 
-fn configured<'a>(pool: &'a Pool, servers: &'a [(ServerId, Fingerprint)]) -> Vec<ConfiguredServer<'a>> {
+fn configured<'a>(pool: &'a LinkPool, servers: &'a [(ServerId, Fingerprint)]) -> Vec<ConfiguredServer<'a>> {
     let configured = |(id, fingerprint): &'a (ServerId, Fingerprint)| {
         Some(ConfiguredServer { id: *id, config: pool.servers.find(*id)?.config(), fingerprint })
     };
@@ -81,9 +81,9 @@ impl Merged<'_> {
         let link = self.pool.links.get(id)?;
         let reach = match link.role() {
             Role::Survey => return self.read_late_change(id, lists),
-            _ if is_startup => Reach::Nothing,
-            role if role.is_lasting() => Reach::Doubt,
-            _ => Reach::All,
+            _ if is_startup => ChangeReach::Nothing,
+            role if role.is_lasting() => ChangeReach::Doubt,
+            _ => ChangeReach::All,
         };
         self.catalog.note_change(self.cx, link.server(), id, lists, reach)
     }

@@ -6,7 +6,7 @@ use crate::base::bug::{Checked, required};
 use crate::config::model::{ServerConfig, Source};
 use crate::hub::calls::{Call, Overdue};
 use crate::hub::context::Context;
-use crate::hub::events::{Conclusion, Event, Loss, Reply, Step};
+use crate::hub::events::{CallReply, Conclusion, Event, Loss, Step};
 use crate::hub::facts::{Outcome, Role};
 use crate::hub::ports::{CallId, Caller, LinkId, Revocation, ServerId};
 use crate::limits;
@@ -33,12 +33,12 @@ impl Pipeline<'_> {
         self.leave_link(id, outcome)?;
         let call = self.calls.get_mut(id)?;
         let reply = match reply {
-            Reply::None => None,
-            Reply::Message(message, status) => Some((message, status)),
-            Reply::Fault(fault) if matches!(outcome, Outcome::Failed | Outcome::Timeout) || fault.status == 503 => {
+            CallReply::None => None,
+            CallReply::Message(message, status) => Some((message, status)),
+            CallReply::Fault(fault) if matches!(outcome, Outcome::Failed | Outcome::Timeout) || fault.status == 503 => {
                 Some(call.error(self.cx, &blame(self.cx, self.pool.servers.config(call.server())?, call, fault)))
             }
-            Reply::Fault(fault) => Some(call.error(self.cx, &fault)),
+            CallReply::Fault(fault) => Some(call.error(self.cx, &fault)),
         };
         if outcome.has_result() {
             self.pool.servers.get_mut(call.server())?.note_success();
@@ -112,7 +112,7 @@ impl Pipeline<'_> {
         match call.handle_timeout(self.cx, self.pool.links.get(link)?.patience(self.cx)) {
             Overdue::NotYet => {}
             Overdue::Parking => self.cx.emit(Event::Park(id)),
-            Overdue::NoRetry => self.cx.end_call(id, Outcome::Timeout, Reply::None),
+            Overdue::NoRetry => self.cx.end_call(id, Outcome::Timeout, CallReply::None),
             Overdue::NextRound => self.cx.emit(Event::RoundAnswered(id)),
             Overdue::NoServer => {
                 let cause = self.pool.reason_to_wait(self.cx, link);
@@ -121,7 +121,7 @@ impl Pipeline<'_> {
             }
             Overdue::NoProgress => {
                 let fault = Fault::failed("The server made no progress within --requestTimeout");
-                self.cx.end_call(id, Outcome::Timeout, Reply::Fault(fault));
+                self.cx.end_call(id, Outcome::Timeout, CallReply::Fault(fault));
             }
         }
         Ok(())
@@ -151,7 +151,7 @@ impl Pipeline<'_> {
         for call_id in own.into_iter().chain(self.pool.watchers(id).into_iter().filter(|_| is_final)) {
             match self.calls.get(call_id)? {
                 call if call.link().is_none() && call.is_listening() => call.finish_listen(self.cx),
-                _ => self.cx.end_call(call_id, loss.outcome, Reply::Fault(loss.fault.clone())),
+                _ => self.cx.end_call(call_id, loss.outcome, CallReply::Fault(loss.fault.clone())),
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use crate::base::budget::Pool;
 use crate::base::bug::required;
 use crate::base::text::{Text, clip};
 use crate::hub::calls::Call;
-use crate::hub::events::Reply;
+use crate::hub::events::CallReply;
 use crate::hub::facts::{Client, Outcome};
 use crate::hub::ports::{CallId, Sender};
 use crate::limits;
@@ -51,7 +51,7 @@ impl Pipeline<'_> {
             (None, None) => return Ok(()),
         };
         let [id] = meant[..] else { return Ok(()) };
-        self.cx.end_call(id, Outcome::Cancelled, Reply::None);
+        self.cx.end_call(id, Outcome::Cancelled, CallReply::None);
         // The client's own words go to the server, in place of the bare cancel that the call's end would send.
         if let Some(upstream) = self.give_up_on_reply(id)? {
             self.cx.splice.replace_with_number(request_id, upstream);

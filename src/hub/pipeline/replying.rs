@@ -6,9 +6,9 @@ use crate::base::bug::{Checked, required};
 use crate::base::text::{Text, clip};
 use crate::hub::calls::{Call, Meaning};
 use crate::hub::context::Context;
-use crate::hub::events::{Event, Reply, Schemas, Step};
+use crate::hub::events::{CallReply, Event, Schemas, Step};
 use crate::hub::facts::{Outcome, Subscriber};
-use crate::hub::pool::Pool;
+use crate::hub::pool::LinkPool;
 use crate::hub::ports::{CallId, Failure, LinkId};
 use crate::json;
 use crate::limits;
@@ -26,7 +26,7 @@ impl Pipeline<'_> {
         link_id: LinkId,
         text: &Text,
         reply: &Envelope<'r>,
-        edit_merged: impl FnOnce(&mut Context, &Pool, &Call, &str),
+        edit_merged: impl FnOnce(&mut Context, &LinkPool, &Call, &str),
     ) -> Checked<Option<(CallId, &'r str)>> {
         let Some(upstream) = reply.id.and_then(upstream_id) else {
             log::warn!("A server sent an error for no request: {}", clip(reply.error.unwrap_or_default(), limits::KIB));
@@ -57,7 +57,7 @@ impl Pipeline<'_> {
         link: LinkId,
         text: &Text,
         reply: &Envelope<'r>,
-        edit_merged: impl FnOnce(&mut Context, &Pool, &Call, &str),
+        edit_merged: impl FnOnce(&mut Context, &LinkPool, &Call, &str),
     ) -> Result<Option<&'r str>, Fault> {
         let call = self.calls.get_mut(id)?;
         let from = self.pool.links.get(link)?.destination()?;
@@ -65,7 +65,7 @@ impl Pipeline<'_> {
             Meaning::AwaitsRetry => {
                 let (message, status) = call.write_reply(self.cx, from, text, reply)?;
                 self.pool.links.get_mut(link)?.note_round(self.cx.now);
-                self.cx.end_call(id, Outcome::Ok, Reply::Message(message, status));
+                self.cx.end_call(id, Outcome::Ok, CallReply::Message(message, status));
             }
             Meaning::Final => {
                 let result = reply.result.unwrap_or_default();
@@ -101,7 +101,7 @@ impl Pipeline<'_> {
                     )?;
                 }
                 let outcome = self.calls.get(id)?.outcome_of(self.cx, reply);
-                self.cx.end_call(id, outcome, Reply::Message(message, status));
+                self.cx.end_call(id, outcome, CallReply::Message(message, status));
             }
             Meaning::StaleSchemas => {
                 self.pool.links.forget_header_rules(call.server());
@@ -126,7 +126,7 @@ impl Pipeline<'_> {
             }
             Meaning::Demands(elicitations) => {
                 let message = call.demand_elicitations(self.cx, text, elicitations)?;
-                self.cx.end_call(id, Outcome::Ok, Reply::Message(message, 200));
+                self.cx.end_call(id, Outcome::Ok, CallReply::Message(message, 200));
             }
         }
         Ok(None)
@@ -149,7 +149,7 @@ impl Pipeline<'_> {
             return self.pool.handle_own_failure(self.cx, link, upstream, failure);
         };
         self.give_up_on_reply(call)?;
-        self.cx.end_call(call, Outcome::Failed, Reply::Fault(fault));
+        self.cx.end_call(call, Outcome::Failed, CallReply::Fault(fault));
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Finds the link for a need, or opens one.
 
 use super::modes;
-use super::records::Pool;
+use super::records::LinkPool;
 use crate::base::bug::Checked;
 use crate::config::model::ServerConfig;
 use crate::hub::context::Context;
@@ -13,12 +13,12 @@ use crate::mcp::handshake::Hello;
 use crate::rpc::fault::Fault;
 
 /// What a server that is started for a need hears from that client.
-pub trait Greeter: FnOnce(&Context, Role, &ServerConfig) -> Result<Hello, Fault> {}
-impl<F: FnOnce(&Context, Role, &ServerConfig) -> Result<Hello, Fault>> Greeter for F {}
+pub trait HelloSource: FnOnce(&Context, Role, &ServerConfig) -> Result<Hello, Fault> {}
+impl<F: FnOnce(&Context, Role, &ServerConfig) -> Result<Hello, Fault>> HelloSource for F {}
 
-impl Pool {
+impl LinkPool {
     /// The link is held until `release_call`. It may have to wait for its start.
-    pub fn acquire(&mut self, cx: &mut Context, need: &Need, hello: impl Greeter) -> Result<LinkId, Fault> {
+    pub fn acquire(&mut self, cx: &mut Context, need: &Need, hello: impl HelloSource) -> Result<LinkId, Fault> {
         let id = match self.usable_link(cx, need)? {
             Some(id) => id,
             None => self.open_for(cx, need, hello)?,
@@ -39,7 +39,7 @@ impl Pool {
         cx: &mut Context,
         call: CallId,
         need: &Need,
-        hello: impl Greeter,
+        hello: impl HelloSource,
     ) -> Result<LinkId, Fault> {
         if let Some(id) = self.link_among(self.watched(call), need.server) {
             return Ok(id);
@@ -82,7 +82,7 @@ impl Pool {
         Ok(Some(id))
     }
 
-    fn open_for(&mut self, cx: &mut Context, need: &Need, hello: impl Greeter) -> Result<LinkId, Fault> {
+    fn open_for(&mut self, cx: &mut Context, need: &Need, hello: impl HelloSource) -> Result<LinkId, Fault> {
         let role = self.role_for(cx, need)?;
         let config = self.servers.config(need.server)?;
         let variables = need.caller.variables_at(config);

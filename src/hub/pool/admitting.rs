@@ -2,7 +2,7 @@
 
 use super::admission::{Applicant, Candidate, Decision, Occupant, Rivalry};
 use super::links::Link;
-use super::records::Pool;
+use super::records::LinkPool;
 use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::hub::context::Context;
@@ -11,7 +11,7 @@ use crate::hub::ports::{Command, LinkId};
 use crate::limits;
 use crate::sys::sharing::TreeSize;
 
-impl Pool {
+impl LinkPool {
     pub(super) fn queue(&mut self, cx: &mut Context, id: LinkId) -> Checked {
         let link = self.links.get(id)?;
         let urgency = match link.role() {

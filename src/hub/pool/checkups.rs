@@ -1,6 +1,6 @@
 //! `--healthCheck server`: trials on behalf of a health endpoint, whose results serve for a while.
 
-use super::records::{Checkup, Pool};
+use super::records::{Checkup, LinkPool};
 use super::servers::Health;
 use crate::base::bug::Checked;
 use crate::hub::context::Context;
@@ -9,7 +9,7 @@ use crate::hub::ports::{LinkId, ServerId};
 use crate::limits::CHECKUP;
 use crate::rpc::fault::Fault;
 
-impl Pool {
+impl LinkPool {
     /// `None` while there is no result yet. Anyone may ask, so the fault names no server.
     pub fn check_health(&mut self, cx: &mut Context, endpoint: ServerId) -> Option<Result<(), Fault>> {
         let entries = self.servers.entries();

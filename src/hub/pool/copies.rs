@@ -3,7 +3,7 @@
 
 use super::admission::{Occupant, Rivalry, SurveyState};
 use super::links::Link;
-use super::records::Pool;
+use super::records::LinkPool;
 use crate::hub::facts::Role;
 use crate::hub::ports::LinkId;
 
@@ -37,7 +37,7 @@ fn rivalry(id: LinkId, new: &Link, occupant: &Occupant, old: &Link) -> Rivalry {
     }
 }
 
-impl Pool {
+impl LinkPool {
     pub(super) fn rivalry(&self, id: LinkId, occupants: &[Occupant]) -> Rivalry {
         let Some(new) = self.links.find(id) else { return Rivalry::None };
         let of_occupant = |occupant: &Occupant| {

@@ -2,7 +2,7 @@
 
 use super::admission::{Candidate, Cost, SurveyState, best_victim};
 use super::links::Link;
-use super::records::Pool;
+use super::records::LinkPool;
 use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::hub::context::Context;
@@ -10,7 +10,7 @@ use crate::hub::events::Event;
 use crate::hub::facts::{Restart, Role, Urgency};
 use crate::hub::ports::LinkId;
 
-impl Pool {
+impl LinkPool {
     /// The links that could make way without ending a client.
     pub(super) fn candidates(&self, now: Time) -> Vec<Candidate> {
         let candidate = |(id, link): (LinkId, &Link)| {

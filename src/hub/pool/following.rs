@@ -1,12 +1,12 @@
 //! Follows a link from its start through its handshake, and lets go what has waited for that.
 
 use super::links::{Progress, Survey, Waiting};
-use super::records::Pool;
+use super::records::LinkPool;
 use crate::base::bug::{Checked, required};
 use crate::base::text::{Shared, Text};
 use crate::hub::context::Context;
 use crate::hub::events::{Event, Loss, Schemas, Step};
-use crate::hub::facts::{Outcome, Role, Usage};
+use crate::hub::facts::{Outcome, Role, ToolUse};
 use crate::hub::ports::{Command, Failure, LinkId, Passed, ToolCount};
 use crate::limits;
 use crate::mcp::incoming::Incoming;
@@ -14,7 +14,7 @@ use crate::mcp::version::Era;
 use crate::rpc::envelope::{Envelope, Kind};
 use crate::rpc::fault::Fault;
 
-impl Pool {
+impl LinkPool {
     pub fn handle_started(&mut self, cx: &mut Context, id: LinkId) -> Checked {
         self.counts.starts += 1;
         let link = self.links.get_mut(id)?;
@@ -46,10 +46,10 @@ impl Pool {
         let link = self.links.get_mut(id)?;
         // A modern remote keeps nothing for one conversation.
         let may_keep_state = !link.config().is_remote() || link.era() == Era::Legacy;
-        if link.usage() != Usage::Stateful && link.role().is_lasting() && may_keep_state {
+        if link.usage() != ToolUse::Stateful && link.role().is_lasting() && may_keep_state {
             let tools = &self.servers.get(link.server())?.read_only_tools;
             let is_read_only = tool().is_some_and(|name| tools.contains(name.as_ref()));
-            link.activity.usage = if is_read_only { Usage::ReadOnly } else { Usage::Stateful };
+            link.activity.usage = if is_read_only { ToolUse::ReadOnly } else { ToolUse::Stateful };
         }
         Ok(())
     }

@@ -1,13 +1,13 @@
 //! What happens when a back ends, or becomes useless, without having been asked to.
 
 use super::links::BackEnd;
-use super::records::Pool;
+use super::records::LinkPool;
 use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::config::model::Output;
 use crate::hub::context::{Alarm, Context};
 use crate::hub::events::{Event, Loss, Schemas};
-use crate::hub::facts::{Restart, Role, Usage};
+use crate::hub::facts::{Restart, Role, ToolUse};
 use crate::hub::ports::{Action, Caller, Ending, LinkId};
 use crate::limits;
 use crate::rpc::fault::Fault;
@@ -18,11 +18,11 @@ fn process_failed(cause: &str) -> Loss {
     Loss::failed(Fault::failed(format!("MCP server process failed: {cause}")))
 }
 
-impl Pool {
+impl LinkPool {
     /// The link's server is about to lose its state, or just has.
     pub(super) fn note_restart(&mut self, cx: &Context, id: LinkId, restart: Restart) -> Checked {
         let link = self.links.get_mut(id)?;
-        if std::mem::take(&mut link.activity.usage) == Usage::Unused {
+        if std::mem::take(&mut link.activity.usage) == ToolUse::Unused {
             return Ok(());
         }
         let server = &link.config().name;

@@ -36,5 +36,5 @@ mod tests;
 pub use admission::{Candidate, Cost};
 pub use links::{Link, Served, ServedCallers, Survey};
 pub use modes::{sessions_share, shared_terms};
-pub use records::Pool;
+pub use records::LinkPool;
 pub use servers::{Health, SERVER_GONE, Server, Servers};

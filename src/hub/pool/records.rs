@@ -55,7 +55,7 @@ pub struct Counts {
 }
 
 #[derive(Default)]
-pub struct Pool {
+pub struct LinkPool {
     pub servers: Servers,
     pub links: Links,
     pub counts: Counts,
@@ -73,7 +73,7 @@ pub struct Pool {
     pub restarts: Restarts,
 }
 
-impl Pool {
+impl LinkPool {
     pub fn sizes(&self) -> &Sizes {
         &self.admission.sizes
     }

@@ -2,7 +2,7 @@
 //! is stopped in time, and `evicting` stops one for room.
 
 use super::links::Link;
-use super::records::Pool;
+use super::records::LinkPool;
 use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::hub::context::Context;
@@ -21,7 +21,7 @@ fn is_worth_keeping(link: &Link) -> bool {
     link.has_served() || (link.has_back() && !was_only_probed)
 }
 
-impl Pool {
+impl LinkPool {
     pub fn release_call(&mut self, cx: &mut Context, id: LinkId, call: CallId, was_listening: bool) -> Checked {
         let link = self.links.get_mut(id)?;
         link.lease.calls -= 1;

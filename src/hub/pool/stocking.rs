@@ -2,7 +2,7 @@
 
 use super::admission::Applicant;
 use super::modes;
-use super::records::Pool;
+use super::records::LinkPool;
 use super::servers::Health;
 use crate::base::bug::{Checked, required};
 use crate::config::model::{Output, SpareCount};
@@ -15,7 +15,7 @@ use crate::mcp::handshake::{Hello, Terms};
 use crate::mcp::version::{Era, Version};
 use crate::rpc::fault::Fault;
 
-impl Pool {
+impl LinkPool {
     /// Starts whatever does not wait for a first request.
     pub fn start_servers(&mut self, cx: &mut Context) -> Checked {
         // Servers of a file start on first use, and a child is not given empty variables before a client asks.

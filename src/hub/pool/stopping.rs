@@ -2,7 +2,7 @@
 //! whenever a link becomes ready or is left, and when that timer fires.
 
 use super::links::Link;
-use super::records::Pool;
+use super::records::LinkPool;
 use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::hub::context::{Alarm, Context};
@@ -36,7 +36,7 @@ fn first_stop(link: &Link, now: Time) -> Option<(Time, Restart)> {
     RULES.iter().filter_map(|rule| rule(link, now)).min_by_key(|(due, _)| *due)
 }
 
-impl Pool {
+impl LinkPool {
     /// The link has just been of use.
     pub(super) fn note_use(&mut self, cx: &mut Context, id: LinkId) -> Checked {
         let link = self.links.get_mut(id)?;

@@ -2,7 +2,7 @@
 
 use super::admission::SurveyState;
 use super::links::Link;
-use super::records::Pool;
+use super::records::LinkPool;
 use crate::base::Time;
 use crate::base::bug::Checked;
 use crate::hub::context::Context;
@@ -12,7 +12,7 @@ use crate::limits;
 use crate::mcp::handshake::Hello;
 use crate::rpc::fault::Fault;
 
-impl Pool {
+impl LinkPool {
     /// `None` is a link that is not there for lists, and is not being asked for them.
     pub(super) fn survey_state(&self, now: Time, id: LinkId, link: &Link) -> Option<SurveyState> {
         if !link.is_being_surveyed() {

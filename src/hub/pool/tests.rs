@@ -1,6 +1,6 @@
 //! The pool alone, with no call or client behind the ids that it is given.
 
-use super::Pool;
+use super::LinkPool;
 use crate::base::Time;
 use crate::hub::context::testing::{SECOND, id};
 use crate::hub::context::{Alarm, Context};
@@ -14,7 +14,7 @@ use crate::rpc::fault::Fault;
 use std::ffi::CString;
 
 struct Scene {
-    pool: Pool,
+    pool: LinkPool,
     cx: Context,
     server: ServerId,
 }
@@ -22,7 +22,7 @@ struct Scene {
 impl Scene {
     fn new(flags: &str) -> Self {
         let cx = Context::with_flags(&format!("--outputTransport all {flags}"));
-        let mut pool = Pool::default();
+        let mut pool = LinkPool::default();
         let server = pool.servers.add(cx.config.servers[0].clone());
         Self { pool, cx, server }
     }

@@ -2,13 +2,13 @@
 
 use super::overview::Overview;
 use crate::base::bug;
-use crate::base::metrics::Page;
+use crate::base::metrics::MetricsPage;
 use crate::hub::calls::Call;
 use crate::hub::facts::Outcome;
 
 impl Overview<'_> {
     /// `evicted_connections` is the reactor's count, which belongs to the same family as the hub's.
-    pub fn write_metrics(&self, page: &mut Page, evicted_connections: u64) {
+    pub fn write_metrics(&self, page: &mut MetricsPage, evicted_connections: u64) {
         self.write_calls(page);
         let counts = self.pool.counts;
         page.family("evictions_total", "counter", "What was ended to make room.");
@@ -53,7 +53,7 @@ impl Overview<'_> {
         page.counter("internal_errors_total", "Faults in the gateway itself, each of which is logged.", bug::count());
     }
 
-    fn write_calls(&self, page: &mut Page) {
+    fn write_calls(&self, page: &mut MetricsPage) {
         page.family("calls_total", "counter", "Calls that have ended, by outcome.");
         for (id, server) in self.pool.servers.iter() {
             for (outcome, count) in Outcome::NAMES.into_iter().zip(self.report.tally(id).outcomes) {

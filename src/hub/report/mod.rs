@@ -6,6 +6,6 @@ mod noting;
 mod overview;
 mod status;
 
-pub use noting::Report;
+pub use noting::Reporter;
 pub use overview::Overview;
 pub use status::Machine;

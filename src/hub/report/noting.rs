@@ -9,9 +9,9 @@ use crate::config::fingerprint::Fingerprint;
 use crate::hub::auditing;
 use crate::hub::calls::Call;
 use crate::hub::context::Context;
-use crate::hub::events::{Conclusion, Reply};
+use crate::hub::events::{CallReply, Conclusion};
 use crate::hub::facts::Outcome;
-use crate::hub::pool::Pool;
+use crate::hub::pool::LinkPool;
 use crate::hub::ports::{LinkId, ServerId};
 use crate::json;
 use crate::limits::LABEL_BYTES;
@@ -23,12 +23,12 @@ use crate::rpc::fault::METHOD_NOT_FOUND;
 
 /// What came of one server's calls.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct CallCounts {
     pub outcomes: [u64; Outcome::NAMES.len()],
     pub durations: Histogram,
 }
 
-impl Tally {
+impl CallCounts {
     pub fn call_count(&self) -> u64 {
         self.outcomes.iter().sum()
     }
@@ -41,22 +41,22 @@ impl Tally {
 }
 
 #[derive(Default)]
-pub struct Report {
+pub struct Reporter {
     pub(super) history: History,
-    pub(super) tallies: Table<ServerId, Tally>,
-    no_calls: Tally,
+    pub(super) tallies: Table<ServerId, CallCounts>,
+    no_calls: CallCounts,
     pub evicted_replays: u64,
 }
 
-impl Report {
-    pub(super) fn tally(&self, server: ServerId) -> &Tally {
+impl Reporter {
+    pub(super) fn tally(&self, server: ServerId) -> &CallCounts {
         self.tallies.get(server).unwrap_or(&self.no_calls)
     }
 
     pub fn note_call(
         &mut self,
         cx: &mut Context,
-        pool: &Pool,
+        pool: &LinkPool,
         tracer: Option<&mut Tracer>,
         call: &mut Call,
         end: &Conclusion,
@@ -64,7 +64,7 @@ impl Report {
         let duration = cx.now - call.started();
         let tally = self.tallies.get_or_default(call.server());
         let ending = match &end.reply {
-            Reply::Fault(fault) if fault.code == METHOD_NOT_FOUND && call.is_probe(Some(fault.code)) => {
+            CallReply::Fault(fault) if fault.code == METHOD_NOT_FOUND && call.is_probe(Some(fault.code)) => {
                 Outcome::Unsupported
             }
             _ => end.outcome,
@@ -85,7 +85,7 @@ impl Report {
                 fixed: call.fixed_arguments(),
                 confirmation: call.consent().name(),
                 outcome: ending.name(),
-                reason: if let Reply::Fault(fault) = &end.reply { &fault.message } else { "" },
+                reason: if let CallReply::Fault(fault) = &end.reply { &fault.message } else { "" },
             };
             auditing::end(cx, *entry, &ending);
         }
@@ -93,7 +93,7 @@ impl Report {
             return Ok(());
         }
         call.note_end_of_wait(cx.now, call.link().and_then(|link| pool.links.find(link)?.started()));
-        if let (Some(trace), Reply::Fault(fault)) = (call.trace_mut(), &end.reply) {
+        if let (Some(trace), CallReply::Fault(fault)) = (call.trace_mut(), &end.reply) {
             trace.verdict = Verdict::Code(fault.code);
         }
         let server = pool.servers.config(call.server())?.name.as_str();
@@ -121,7 +121,7 @@ impl Report {
         }
     }
 
-    pub fn note_trouble(&mut self, cx: &Context, pool: &Pool, id: LinkId, reason: &str) -> Checked {
+    pub fn note_trouble(&mut self, cx: &Context, pool: &LinkPool, id: LinkId, reason: &str) -> Checked {
         let link = pool.links.get(id)?;
         if cx.has_status() && pool.servers.find(link.server()).is_some() {
             let own = link.variables().iter().flat_map(|own| &own.entries);
@@ -133,7 +133,7 @@ impl Report {
     }
 
     /// What each server that has failed last wrote to its stderr, with that server's name.
-    pub fn last_words<'a>(&'a self, pool: &'a Pool) -> Vec<(&'a str, &'a str)> {
+    pub fn last_words<'a>(&'a self, pool: &'a LinkPool) -> Vec<(&'a str, &'a str)> {
         let failures = pool.servers.entries().filter_map(|(id, config)| Some((config, self.history.failure(id)?)));
         failures
             .flat_map(|(config, failure)| failure.last_lines().into_iter().map(|line| (&*config.name, line)))

@@ -4,7 +4,7 @@ use super::parts::Sessions;
 use crate::base::budget::Pool;
 use crate::base::bug::Checked;
 use crate::hub::clients::{Departure, Session};
-use crate::hub::events::{Event, Orphan, Reply};
+use crate::hub::events::{CallReply, Event, Orphan};
 use crate::hub::facts::Outcome;
 use crate::hub::ports::{Action, Caller, ConnId, Revocation, SessionId, StreamId};
 use crate::json::Quoted;
@@ -24,7 +24,7 @@ impl Sessions<'_> {
         for id in self.clients.begin_ending(id)? {
             let call = self.calls.get(id)?;
             if call.stream().is_none_or(|stream| !self.clients.is_attached(stream)) {
-                self.cx.end_call(id, Outcome::Cancelled, Reply::None);
+                self.cx.end_call(id, Outcome::Cancelled, CallReply::None);
             } else if call.is_listening() && self.cx.is_draining {
                 call.finish_listen(self.cx);
             } else {
@@ -72,7 +72,7 @@ impl Sessions<'_> {
             None | Some(Departure::MayReturn) => {}
             Some(Departure::EndsSession(session)) => self.close(session, &Fault::failed("The client has gone"))?,
             Some(Departure::EndsCalls(calls)) => {
-                calls.into_iter().for_each(|call| self.cx.end_call(call, Outcome::Cancelled, Reply::None));
+                calls.into_iter().for_each(|call| self.cx.end_call(call, Outcome::Cancelled, CallReply::None));
             }
         }
         Ok(())

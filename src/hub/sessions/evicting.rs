@@ -2,12 +2,12 @@
 
 use super::parts::Sessions;
 use crate::base::Time;
-use crate::base::budget;
+use crate::base::budget::Pool;
 use crate::base::bug::Checked;
 use crate::hub::calls::Calls;
 use crate::hub::clients::{Clients, Session};
 use crate::hub::facts::Role;
-use crate::hub::pool::{Candidate, Cost, Pool};
+use crate::hub::pool::{Candidate, Cost, LinkPool};
 use crate::hub::ports::{CallId, SessionId};
 use crate::limits::{self, Share};
 use crate::rpc::fault::Fault;
@@ -39,7 +39,7 @@ pub(super) fn spare_sessions(now: Time, clients: &Clients, calls: &Calls) -> Che
 }
 
 /// A modern client that only listens to a child of its own is like a legacy one that only holds a stream open.
-pub fn spare_listeners(now: Time, calls: &Calls, pool: &Pool) -> Vec<Candidate> {
+pub fn spare_listeners(now: Time, calls: &Calls, pool: &LinkPool) -> Vec<Candidate> {
     let mut candidates = Vec::new();
     for (id, call) in calls.iter().filter(|(_, call)| call.is_listening() && is_due(now, call.started(), true)) {
         for link in call.link().into_iter().chain(pool.watched(id).iter().copied()) {
@@ -71,7 +71,7 @@ impl Sessions<'_> {
     /// Evicts for a session that is known to be used. No more memory is taken than the newcomer holds, since the
     /// rest of a shortage is not its doing. Returns whether it has a place.
     pub(super) fn evict_for(&mut self, newcomer: SessionId) -> Checked<bool> {
-        let shortage = self.cx.budget.used(budget::Pool::Record).saturating_sub(self.cx.budget.share(Share::LASTING));
+        let shortage = self.cx.budget.used(Pool::Record).saturating_sub(self.cx.budget.share(Share::LASTING));
         let mut owed_bytes = self.clients.session(newcomer)?.held_bytes().min(shortage);
         while self.is_at_limit() || owed_bytes > 0 {
             let Some((.., session)) = spare_sessions(self.cx.now, self.clients, self.calls)?.into_iter().min() else {

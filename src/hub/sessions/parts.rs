@@ -3,7 +3,7 @@
 use crate::hub::calls::Calls;
 use crate::hub::clients::Clients;
 use crate::hub::context::Context;
-use crate::hub::pool::Pool;
+use crate::hub::pool::LinkPool;
 use crate::hub::ports::SessionId;
 use crate::limits;
 use crate::mcp::names::Secret;
@@ -46,6 +46,6 @@ pub struct Sessions<'a> {
     pub cx: &'a mut Context,
     pub clients: &'a mut Clients,
     pub calls: &'a Calls,
-    pub pool: &'a mut Pool,
+    pub pool: &'a mut LinkPool,
     pub places: &'a mut Places,
 }

@@ -5,7 +5,7 @@ use super::file::PinFile;
 use crate::base::budget::{Budget, Charge, Pool};
 use crate::base::masking::Masker;
 use crate::base::text::clip;
-use crate::limits::{LABEL_BYTES, PIN_CHANGES, Share};
+use crate::limits::{DIFFERENCE_BYTES, LABEL_BYTES, PIN_CHANGES, Share};
 use crate::mcp::abilities::Abilities;
 use crate::mcp::extras::Extras;
 use crate::mcp::handshake::Terms;
@@ -97,12 +97,16 @@ impl PinKeeper {
             changes.get_mut(server).and_then(|known| known.remove(tool));
             return false;
         };
+        let difference = clip(&difference, DIFFERENCE_BYTES).to_owned();
+        let count: usize = changes.values().map(BTreeMap::len).sum();
         let known = changes.entry(server.into()).or_default();
-        if known.get(tool).map_or(known.len() == PIN_CHANGES, |old| *old == difference) {
+        if known.get(tool).map_or(count == PIN_CHANGES, |old| *old == difference) {
             return false;
         }
         log::warn!("Hiding the tool {tool} of server {server} until --repin {server} accepts it. It {difference}");
-        known.insert(tool.into(), difference);
+        if known.insert(tool.into(), difference).is_none() && count + 1 == PIN_CHANGES {
+            log::warn!("Further tools that are new or have changed are hidden without a word; --check lists them all");
+        }
         true
     }
 

@@ -10,7 +10,7 @@ mod provider;
 mod resource;
 mod terms;
 
-pub use terms::{Clock, Errand, Rejection};
+pub use terms::{Clock, GateFetch, Rejection};
 
 use crate::base::Time;
 use crate::base::budget::Budget;
@@ -151,26 +151,27 @@ impl Gate {
     }
 
     /// The gate's next request. `handle_fetched` must hear what became of it.
-    pub fn poll_fetch(&mut self) -> Option<(Errand, Request)> {
+    pub fn poll_fetch(&mut self) -> Option<(GateFetch, Request)> {
         let proxies = &self.config.access.oauth.as_ref()?.proxies;
         let mut providers = self.providers.iter_mut().enumerate();
-        let for_keys = providers.find_map(|(at, it)| Some((Errand::Keys(at), it.poll_fetch(proxies, self.clock.now)?)));
-        for_keys.or_else(|| self.built_in.documents.poll_fetch(proxies).map(|(at, it)| (Errand::Document(at), it)))
+        let for_keys =
+            providers.find_map(|(at, it)| Some((GateFetch::Keys(at), it.poll_fetch(proxies, self.clock.now)?)));
+        for_keys.or_else(|| self.built_in.documents.poll_fetch(proxies).map(|(at, it)| (GateFetch::Document(at), it)))
     }
 
     /// Whether it is under way, or goes on with another request.
-    pub fn is_on(&self, errand: Errand) -> bool {
-        matches!(errand, Errand::Keys(number) if self.providers[number].is_fetching())
+    pub fn is_on(&self, errand: GateFetch) -> bool {
+        matches!(errand, GateFetch::Keys(number) if self.providers[number].is_fetching())
     }
 
-    pub fn handle_fetched(&mut self, errand: Errand, outcome: Result<Fetched, String>, now: Time) {
+    pub fn handle_fetched(&mut self, errand: GateFetch, outcome: Result<Fetched, String>, now: Time) {
         match errand {
-            Errand::Keys(number) => {
+            GateFetch::Keys(number) => {
                 if self.providers[number].handle_fetched(outcome, now) {
                     self.checked.clear();
                 }
             }
-            Errand::Document(place) => self.built_in.documents.handle_fetched(place, outcome, now),
+            GateFetch::Document(place) => self.built_in.documents.handle_fetched(place, outcome, now),
         }
     }
 }

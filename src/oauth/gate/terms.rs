@@ -22,7 +22,7 @@ pub struct Clock {
 
 /// What one of the gate's own requests is for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Errand {
+pub enum GateFetch {
     /// Those of the issuer with this number.
     Keys(usize),
     /// The client's metadata document in this place of the cache.

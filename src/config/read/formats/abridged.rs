@@ -23,7 +23,7 @@ fn may_matter(key: &str) -> bool {
 }
 
 #[derive(Clone, Copy)]
-enum Level {
+enum Tier {
     Top,
     Projects,
     Project,
@@ -31,7 +31,7 @@ enum Level {
 
 /// Copies an object to `kept`, without the members that do not matter.
 struct Abridger<'a> {
-    level: Level,
+    level: Tier,
     kept: &'a mut String,
 }
 
@@ -54,10 +54,10 @@ impl<'de> Visitor<'de> for Abridger<'_> {
         self.kept.push('{');
         while let Some(key) = members.next_key::<String>()? {
             let inner = match self.level {
-                Level::Top if key == "projects" => Some(Level::Projects),
-                Level::Projects => Some(Level::Project),
-                Level::Top | Level::Project if may_matter(&key) => None,
-                Level::Top | Level::Project => {
+                Tier::Top if key == "projects" => Some(Tier::Projects),
+                Tier::Projects => Some(Tier::Project),
+                Tier::Top | Tier::Project if may_matter(&key) => None,
+                Tier::Top | Tier::Project => {
                     members.next_value::<IgnoredAny>()?;
                     continue;
                 }
@@ -85,7 +85,7 @@ pub fn read(path: &Path) -> Option<Result<String, String>> {
     }
     let mut kept = String::new();
     let mut stream = serde_json::Deserializer::from_reader(reader);
-    match (Abridger { level: Level::Top, kept: &mut kept }).deserialize(&mut stream).and_then(|()| stream.end()) {
+    match (Abridger { level: Tier::Top, kept: &mut kept }).deserialize(&mut stream).and_then(|()| stream.end()) {
         Ok(()) => (kept.len() < size / 2 && kept.contains("\"mcpServers\":")).then_some(Ok(kept)),
         // Its client may be writing it.
         Err(error) if error.is_eof() => Some(Err(error.to_string())),

@@ -12,7 +12,7 @@ use crate::mcp::lists::ListKind;
 
 /// What a list change that one link has announced says about the server's other children.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reach {
+pub enum ChangeReach {
     /// Each of them announces it as it starts.
     Nothing,
     /// It may be that child's own doing, and its clients will ask that child.
@@ -53,14 +53,14 @@ impl Catalog {
         server: ServerId,
         link: LinkId,
         changed: Lists,
-        reach: Reach,
+        reach: ChangeReach,
     ) -> Checked {
         let now = cx.now;
         let change = |offer: &mut Offer| match (&offer.key.provenance, reach) {
             (Provenance::Running(other), _) => *other == link && offer.drop_lists(changed),
-            (Provenance::Fresh { .. }, Reach::Nothing) => false,
-            (Provenance::Fresh { .. }, Reach::Doubt) => offer.expire(now, changed),
-            (Provenance::Fresh { .. }, Reach::All) => offer.drop_lists(changed),
+            (Provenance::Fresh { .. }, ChangeReach::Nothing) => false,
+            (Provenance::Fresh { .. }, ChangeReach::Doubt) => offer.expire(now, changed),
+            (Provenance::Fresh { .. }, ChangeReach::All) => offer.drop_lists(changed),
         };
         let offers = self.offers_of(server);
         self.change_each(cx, server, offers, change).map(drop)

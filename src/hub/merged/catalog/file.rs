@@ -1,7 +1,7 @@
 //! The catalog as the text of a file. It is only a cache: what cannot be used is left out.
 
 use super::items::{Items, repaired};
-use super::offer::{List, Offer, OfferKey, Provenance};
+use super::offer::{KeptList, Offer, OfferKey, Provenance};
 use super::registry::Catalog;
 use crate::base::Time;
 use crate::base::budget::Pool;
@@ -133,7 +133,7 @@ fn read_list(
     client: Era,
     config: &ServerConfig,
     unix_now: Time,
-) -> Option<List> {
+) -> Option<KeptList> {
     let left = Time::from_secs(json::get(text, "until")?.parse().ok()?).checked_sub(unix_now);
     let items = match json::get(text, "items")? {
         "null" => None,
@@ -145,5 +145,5 @@ fn read_list(
     };
     let lifetime = Some(config.policy.list_lifetime()).filter(|lifetime| !lifetime.is_zero())?;
     let fresh_until = left.filter(|left| !left.is_zero()).map_or(Time::ZERO, |left| cx.now + left.min(lifetime));
-    Some(List { fresh_until, fleeting_since: None, items })
+    Some(KeptList { fresh_until, fleeting_since: None, items })
 }

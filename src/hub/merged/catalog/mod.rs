@@ -14,7 +14,7 @@ mod surveys;
 #[cfg(test)]
 mod tests;
 
-pub use changes::Reach;
+pub use changes::ChangeReach;
 pub use composed::{Recipe, Topic};
 pub use file::ConfiguredServer;
 pub use merge::{MergedList, Portion, likely_server};

@@ -27,7 +27,7 @@ pub struct OfferKey {
     pub view: View,
 }
 
-pub(super) struct List {
+pub(super) struct KeptList {
     /// After that it only stands in while it is read again.
     pub fresh_until: Time,
     /// When it was read, if its `ttlMs` was 0. That is the SDKs' default, and not worth starting a child for.
@@ -57,7 +57,7 @@ pub(super) enum LastSurvey {
 pub struct Offer {
     pub(super) key: OfferKey,
     pub(super) greeting: Option<Greeting>,
-    pub(super) lists: ByKind<Option<List>>,
+    pub(super) lists: ByKind<Option<KeptList>>,
     /// How many list changes the server announces while it starts.
     pub(super) startup_changes: u32,
     pub(super) last_survey: LastSurvey,
@@ -141,7 +141,7 @@ impl Offer {
     }
 
     pub fn availability(&self, now: Time, want: Want) -> Availability {
-        let suffices = |list: &List| {
+        let suffices = |list: &KeptList| {
             let has_passed = want.is_cheap && list.fleeting_since.is_some_and(|since| since < want.since);
             want.is_for_routing || (list.fresh_until >= want.since && !has_passed)
         };
@@ -199,7 +199,7 @@ impl Offer {
         for kind in
             ListKind::ALL.into_iter().filter(|it| it.is_volatile() && !it.is_declared_in(greeting.capabilities()))
         {
-            self.lists[kind as usize] = Some(List { fresh_until, fleeting_since: None, items: None });
+            self.lists[kind as usize] = Some(KeptList { fresh_until, fleeting_since: None, items: None });
         }
     }
 

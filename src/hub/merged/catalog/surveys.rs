@@ -1,7 +1,7 @@
 //! How a survey begins, and what its findings or its failure make of an offer.
 
 use super::items::{Items, repaired};
-use super::offer::{LastSurvey, List, Offer, Provenance};
+use super::offer::{KeptList, LastSurvey, Offer, Provenance};
 use super::registry::Catalog;
 use crate::base::Time;
 use crate::base::budget::Pool;
@@ -33,7 +33,7 @@ impl Offer {
         let is_fleeting = stated_life == Some(Time::ZERO) && config.policy.cache_lists.is_none();
         let is_late = was_missed && items.is_some();
         self.lists[kind as usize] =
-            Some(List { fresh_until: now + life, fleeting_since: is_fleeting.then_some(now), items });
+            Some(KeptList { fresh_until: now + life, fleeting_since: is_fleeting.then_some(now), items });
         let digest = self.digest(kind);
         let differing = self.shown.extract_if(.., |(shown, _)| *shown == kind).filter(|(_, other)| *other != digest);
         let is_news = differing.count() > 0 || is_late;

@@ -76,9 +76,9 @@ impl Scene {
 #[test]
 fn a_change_ends_a_list_unless_each_child_starts_with_it() {
     for (reach, expected, may_stand_in) in [
-        (Reach::Nothing, Availability::Listed, true),
-        (Reach::Doubt, Availability::Unknown, true),
-        (Reach::All, Availability::Unknown, false),
+        (ChangeReach::Nothing, Availability::Listed, true),
+        (ChangeReach::Doubt, Availability::Unknown, true),
+        (ChangeReach::All, Availability::Unknown, false),
     ] {
         let mut scene = Scene::new();
         scene.cx.now = SECOND;

@@ -1,7 +1,7 @@
 //! What can best be spared.
 
 use crate::base::Time;
-use crate::hub::facts::{Urgency, Usage};
+use crate::hub::facts::{ToolUse, Urgency};
 use crate::hub::ports::{CallId, LinkId};
 
 /// What the end of a link would cost, the least first.
@@ -10,7 +10,7 @@ pub enum Cost {
     /// It has no client.
     Spare,
     /// Its clients stay connected, and lose what they had there.
-    Idle(Usage),
+    Idle(ToolUse),
     /// A modern client only listens to a child of its own, and its subscription would end.
     Listener(CallId),
 }
@@ -27,7 +27,7 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn is_stateless(&self) -> bool {
-        self.cost <= Cost::Idle(Usage::Unused)
+        self.cost <= Cost::Idle(ToolUse::Unused)
     }
 
     pub fn gives_way_to(&self, urgency: Urgency) -> bool {
@@ -41,7 +41,7 @@ impl Candidate {
 
     fn rank(&self) -> impl Ord + use<> {
         let usage = match self.cost {
-            Cost::Spare | Cost::Idle(Usage::Unused) => Some(Usage::Unused),
+            Cost::Spare | Cost::Idle(ToolUse::Unused) => Some(ToolUse::Unused),
             Cost::Idle(usage) => Some(usage),
             Cost::Listener(_) => None,
         };
@@ -66,11 +66,11 @@ mod tests {
     fn what_holds_no_state_goes_first_then_what_was_only_read_then_the_longest_idle() {
         let mut candidates = vec![
             candidate(Cost::Listener(id(1)), 0, false),
-            candidate(Cost::Idle(Usage::Stateful), 2, false),
-            candidate(Cost::Idle(Usage::Stateful), 1, false),
-            candidate(Cost::Idle(Usage::ReadOnly), 5, false),
+            candidate(Cost::Idle(ToolUse::Stateful), 2, false),
+            candidate(Cost::Idle(ToolUse::Stateful), 1, false),
+            candidate(Cost::Idle(ToolUse::ReadOnly), 5, false),
             candidate(Cost::Spare, 0, true),
-            candidate(Cost::Idle(Usage::Unused), 6, false),
+            candidate(Cost::Idle(ToolUse::Unused), 6, false),
             candidate(Cost::Spare, 7, false),
         ];
         while let Some(&last) = candidates.last() {
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn a_survey_that_nobody_waits_for_costs_nobody_their_state() {
-        let used = candidate(Cost::Idle(Usage::ReadOnly), 0, false);
+        let used = candidate(Cost::Idle(ToolUse::ReadOnly), 0, false);
         let stalled = candidate(Cost::Spare, 0, true);
         let urgencies = [Urgency::List, Urgency::Background, Urgency::SecondTry];
         assert_eq!(urgencies.map(|urgency| used.gives_way_to(urgency)), [true, false, false]);

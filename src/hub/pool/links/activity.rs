@@ -2,7 +2,7 @@
 
 use crate::base::Time;
 use crate::base::timers::Timer;
-use crate::hub::facts::Usage;
+use crate::hub::facts::ToolUse;
 use crate::limits;
 use crate::mcp::tasks::{self, TaskNews};
 use crate::mcp::version::Era;
@@ -17,7 +17,7 @@ pub struct Activity {
     pub last_held: Time,
     /// When it was last asked for its lists.
     pub surveyed_at: Time,
-    pub usage: Usage,
+    pub usage: ToolUse,
     /// Runs from a ping until the server is heard again.
     pub ping_timer: Timer,
     pub is_in_doubt: bool,

@@ -15,7 +15,7 @@ use crate::base::text::Shared;
 use crate::base::timers::Timer;
 use crate::config::model::ServerConfig;
 use crate::hub::context::{Alarm, Context};
-use crate::hub::facts::{Client, Destination, Findings, Patience, Role, Usage};
+use crate::hub::facts::{Client, Destination, Findings, Patience, Role, ToolUse};
 use crate::hub::holds::Holds;
 use crate::hub::ports::{
     CallId, Caller, Command, Flow, LinkId, OfferId, Passed, Purpose, ServerId, SessionId, ToolCount, Variables,
@@ -76,7 +76,7 @@ pub(super) enum Phase {
 }
 
 /// What lasts as long as one child, or one remote back.
-pub(super) struct Run {
+pub(super) struct BackLife {
     pub phase: Phase,
     /// From the latest handshake. A remote that has lost its session may still reply to calls of the old one.
     pub greeting: Option<Greeting>,
@@ -105,7 +105,7 @@ pub struct Link {
     pub(super) header_rules: Option<HeaderRules>,
     pub(super) hello: Option<Hello>,
     /// `None` while it waits for admission, or for a restart.
-    pub(super) back: Option<Run>,
+    pub(super) back: Option<BackLife>,
     pub(super) ledger: Ledger,
     pub(super) waiting: VecDeque<Waiting>,
     pub(super) watches: Watches,
@@ -303,7 +303,7 @@ impl Link {
 
     pub fn start(&mut self, cx: &mut Context) {
         self.served = Served::default();
-        self.back = Some(Run {
+        self.back = Some(BackLife {
             phase: Phase::Idle,
             greeting: None,
             started: cx.now,
@@ -430,7 +430,7 @@ impl Link {
         self.activity.has_had_tasks
     }
 
-    pub fn usage(&self) -> Usage {
+    pub fn usage(&self) -> ToolUse {
         self.activity.usage
     }
 

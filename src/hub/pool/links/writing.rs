@@ -1,6 +1,6 @@
 //! What is written to a server beside calls: notifications, answers, cancels, and the gateway's own requests.
 
-use super::link::{Link, OwnRequest, Phase, Run, Waiting};
+use super::link::{BackLife, Link, OwnRequest, Phase, Waiting};
 use crate::base::budget::{Budget, Pool};
 use crate::base::message::Message;
 use crate::base::text::Text;
@@ -157,7 +157,8 @@ impl Link {
 
     /// A legacy server has one level for everyone, so it is set to send all, and each client's is applied here.
     pub fn make_verbose(&mut self, cx: &mut Context) {
-        let Some(Run { phase: Phase::Ready { is_verbose, .. }, greeting: Some(greeting), .. }) = &mut self.back else {
+        let Some(BackLife { phase: Phase::Ready { is_verbose, .. }, greeting: Some(greeting), .. }) = &mut self.back
+        else {
             return;
         };
         let is_new = greeting.era == Era::Legacy && !std::mem::replace(is_verbose, true);

@@ -18,7 +18,7 @@ use std::rc::Rc;
 const NOT_FETCHED: OAuthError =
     ("invalid_client", "The client's metadata document could not be fetched from a public https address.");
 
-enum Progress {
+enum DocumentFetch {
     Wanted,
     Fetching,
     Known { outcome: Result<Description, OAuthError>, until: Time },
@@ -26,7 +26,7 @@ enum Progress {
 
 struct Document {
     id: String,
-    progress: Progress,
+    progress: DocumentFetch,
 }
 
 pub struct Documents {
@@ -56,7 +56,7 @@ fn read(id: &str, fetched: &Fetched) -> Result<Description, OAuthError> {
 
 impl Document {
     fn known_until(&self) -> Option<Time> {
-        if let Progress::Known { until, .. } = self.progress { Some(until) } else { None }
+        if let DocumentFetch::Known { until, .. } = self.progress { Some(until) } else { None }
     }
 }
 
@@ -79,7 +79,7 @@ impl Documents {
         if self.places.iter().filter(|it| it.known_until().is_none()).count() >= limits::DOCUMENT_FETCHES {
             return false;
         }
-        let wanted = Document { id: id.into(), progress: Progress::Wanted };
+        let wanted = Document { id: id.into(), progress: DocumentFetch::Wanted };
         if own.is_none() && self.places.len() < limits::DOCUMENTS && self.charge.try_add(limits::DOCUMENT_PLACE_BYTES) {
             self.places.push(wanted);
             return true;
@@ -91,17 +91,17 @@ impl Documents {
     pub fn find(&self, id: &str, now: Time) -> Result<Description, OAuthError> {
         match self.places.iter().find(|document| document.id == id).map(|document| &document.progress) {
             // The request's body may have come a while after its head was let in.
-            Some(Progress::Known { outcome, until }) if now < *until + limits::BODY_TIMEOUT => outcome.clone(),
+            Some(DocumentFetch::Known { outcome, until }) if now < *until + limits::BODY_TIMEOUT => outcome.clone(),
             Some(_) | None => Err(NOT_FETCHED),
         }
     }
 
     pub fn poll_fetch(&mut self, proxies: &Proxies) -> Option<(usize, Request)> {
-        let place = self.places.iter().position(|document| matches!(document.progress, Progress::Wanted))?;
+        let place = self.places.iter().position(|document| matches!(document.progress, DocumentFetch::Wanted))?;
         let document = &mut self.places[place];
-        document.progress = Progress::Fetching;
+        document.progress = DocumentFetch::Fetching;
         let Some(mut request) = url_of(&document.id).and_then(|url| metadata::request(url, proxies).ok()) else {
-            document.progress = Progress::Known { outcome: Err(NOT_FETCHED), until: Time::ZERO };
+            document.progress = DocumentFetch::Known { outcome: Err(NOT_FETCHED), until: Time::ZERO };
             return None;
         };
         request.route = Rc::new(Route { is_public_only: true, ..Route::clone(&request.route) });
@@ -119,7 +119,7 @@ impl Documents {
         }
         let outcome = outcome.map_err(|_| NOT_FETCHED).and_then(|fetched| read(&document.id, &fetched));
         let until = now + if outcome.is_ok() { limits::DOCUMENT_LIFETIME } else { limits::LOGIN_PAUSE };
-        document.progress = Progress::Known { outcome, until };
+        document.progress = DocumentFetch::Known { outcome, until };
     }
 }
 

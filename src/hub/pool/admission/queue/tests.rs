@@ -1,7 +1,7 @@
 use super::*;
 use crate::config::model::Config;
 use crate::hub::context::testing::{SECOND, id};
-use crate::hub::facts::Usage;
+use crate::hub::facts::ToolUse;
 use crate::hub::pool::Cost;
 
 const MIB: u64 = limits::MIB as u64;
@@ -58,7 +58,7 @@ impl Scene {
 }
 
 fn idle(link: u64) -> Candidate {
-    Candidate { link: id(link), cost: Cost::Idle(Usage::Stateful), last_use: Time::ZERO, is_stalled: false }
+    Candidate { link: id(link), cost: Cost::Idle(ToolUse::Stateful), last_use: Time::ZERO, is_stalled: false }
 }
 
 #[test]
