@@ -82,7 +82,17 @@ pub struct Footprint {
 /// Of a process and each of its descendants.
 pub fn footprints(leader: i32) -> Vec<Footprint> {
     let mut tree = Vec::new();
-    walk_tree(leader, |pid| tree.extend(footprint(pid)));
+    let status = StatusFigures::read(&format!("/proc/{leader}"));
+    tree.extend(footprint(leader, &status));
+    // Most servers have no child, and one that has a single thread needs no list of them to show that.
+    if status.threads == 1 && children(leader, leader).is_ok_and(|children| children.is_empty()) {
+        return tree;
+    }
+    walk_tree(leader, |pid| {
+        if pid != leader {
+            tree.extend(footprint(pid, &StatusFigures::read(&format!("/proc/{pid}"))));
+        }
+    });
     tree
 }
 
@@ -104,31 +114,60 @@ pub fn figure(text: &str, name: &str) -> Option<u64> {
     rest.split_whitespace().next()?.parse().ok()
 }
 
-/// `None` if the status tells nothing of memory. gVisor's has only the sum, which includes mapped files.
-fn held_kibibytes(status: &str) -> Option<u64> {
-    let resident = figure(status, "RssAnon:").filter(|&own| own > 0).or_else(|| figure(status, "VmRSS:"))?;
-    Some(resident + ["RssShmem:", "VmSwap:", "HugetlbPages:"].iter().filter_map(|it| figure(status, it)).sum::<u64>())
+/// The figures of a process's status that tell its size, in KiB, and its threads.
+#[derive(Default)]
+struct StatusFigures {
+    resident: Option<u64>,
+    anonymous: u64,
+    files: u64,
+    /// Shared memory, swap and huge pages.
+    other: u64,
+    code: u64,
+    threads: u64,
 }
 
-fn footprint_in(status: &str) -> Option<Footprint> {
-    let bytes = |name| figure(status, name).unwrap_or(0) * 1024;
-    let mapped = if bytes("RssAnon:") > 0 { bytes("RssFile:") } else { 0 };
-    Some(Footprint { held: held_kibibytes(status)? * 1024, mapped, program: bytes("VmExe:") })
+impl StatusFigures {
+    /// One pass, which ends at the last line that matters.
+    fn parse(status: &str) -> Self {
+        let mut figures = Self::default();
+        for (name, rest) in status.lines().filter_map(|line| line.split_once(':')) {
+            let number = || rest.trim_ascii().trim_end_matches(" kB").parse().unwrap_or(0);
+            match name {
+                "VmRSS" => figures.resident = Some(number()),
+                "RssAnon" => figures.anonymous = number(),
+                "RssFile" => figures.files = number(),
+                "RssShmem" | "VmSwap" | "HugetlbPages" => figures.other += number(),
+                "VmExe" => figures.code = number(),
+                "Threads" => return Self { threads: number(), ..figures },
+                _ => {}
+            }
+        }
+        figures
+    }
+
+    fn read(folder: &str) -> Self {
+        Self::parse(&read(&format!("{folder}/status")).unwrap_or_default())
+    }
+
+    /// `None` if they tell nothing of memory. gVisor has only the sum, which includes mapped files.
+    fn footprint(&self) -> Option<Footprint> {
+        let (own, mapped) = if self.anonymous > 0 { (self.anonymous, self.files) } else { (self.resident?, 0) };
+        Some(Footprint { held: (own + self.other) * 1024, mapped: mapped * 1024, program: self.code * 1024 })
+    }
 }
 
 /// `None` for a process that has ended, or that cannot be read.
-fn footprint(pid: i32) -> Option<Footprint> {
-    let of = |folder: String| footprint_in(&read(&format!("{folder}/status")).ok()?);
+fn footprint(pid: i32, status: &StatusFigures) -> Option<Footprint> {
+    let of_thread = |thread: i32| StatusFigures::read(&format!("/proc/{pid}/task/{thread}")).footprint();
     // Once a process's first thread has ended, only the others show its memory.
-    let in_threads =
-        || numbered_entries(&format!("/proc/{pid}/task")).ok()?.find_map(|it| of(format!("/proc/{pid}/task/{it}")));
+    let in_threads = || numbered_entries(&format!("/proc/{pid}/task")).ok()?.find_map(of_thread);
     let in_pages =
         || Some(Footprint { held: resident_pages(pid)? * super::process::page_bytes(), mapped: 0, program: 0 });
-    of(format!("/proc/{pid}")).or_else(in_threads).or_else(in_pages)
+    status.footprint().or_else(in_threads).or_else(in_pages)
 }
 
 pub fn held_bytes(pid: i32) -> Option<u64> {
-    footprint(pid).map(|footprint| footprint.held)
+    footprint(pid, &StatusFigures::read(&format!("/proc/{pid}"))).map(|footprint| footprint.held)
 }
 
 /// For a child that has not been reaped. With `hidepid`, /proc hides one that has made itself untraceable.
@@ -151,7 +190,7 @@ mod tests {
     fn a_status_without_the_parts_counts_the_whole() {
         let linux = "VmRSS:\t900 kB\nRssAnon:\t100 kB\nRssFile:\t780 kB\nRssShmem:\t20 kB\nVmSwap:\t3 kB\nHugetlbPages:\t2048 kB\n";
         let statuses = [linux, "VmSize:\t5000 kB\nVmRSS:\t900 kB\n", "State:\tZ (zombie)\n"];
-        assert_eq!(statuses.map(held_kibibytes), [Some(2171), Some(900), None]);
-        assert_eq!(statuses.map(|it| Some(footprint_in(it)?.mapped / 1024)), [Some(780), Some(0), None]);
+        let sizes = |status| StatusFigures::parse(status).footprint().map(|it| (it.held / 1024, it.mapped / 1024));
+        assert_eq!(statuses.map(sizes), [Some((2171, 780)), Some((900, 0)), None]);
     }
 }

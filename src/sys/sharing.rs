@@ -14,29 +14,52 @@ pub struct TreeSize {
     pub shared: u64,
 }
 
-/// Each child's processes when they were last measured, by the child's pid.
+/// What the processes of one program map.
 #[derive(Default)]
-pub struct Sharing(BTreeMap<i32, Vec<Footprint>>);
+struct Mappings {
+    sum: u64,
+    /// How many processes map each amount.
+    counts: BTreeMap<u64, usize>,
+}
+
+#[derive(Default)]
+pub struct Sharing {
+    /// Each child's processes when they were last measured, by the child's pid.
+    trees: BTreeMap<i32, Vec<Footprint>>,
+    /// Kept in step with those, so that a sample costs the same however many children there are.
+    programs: BTreeMap<u64, Mappings>,
+}
 
 impl Sharing {
     pub fn measure(&mut self, leader: i32, tree: Vec<Footprint>) -> TreeSize {
-        self.0.insert(leader, tree);
-        let mut sum_and_most: BTreeMap<u64, (u64, u64)> = BTreeMap::new();
-        for process in self.0.values().flatten() {
-            let (sum, most) = sum_and_most.entry(process.program).or_default();
-            *sum += process.mapped;
-            *most = process.mapped.max(*most);
+        self.forget(leader);
+        for process in &tree {
+            let mappings = self.programs.entry(process.program).or_default();
+            mappings.sum += process.mapped;
+            *mappings.counts.entry(process.mapped).or_default() += 1;
         }
         let share = |process: &Footprint| {
-            let (sum, most) = sum_and_most[&process.program];
-            (u128::from(process.mapped) * u128::from(most) / u128::from(sum.max(1))) as u64
+            let Mappings { sum, counts } = &self.programs[&process.program];
+            let most = counts.last_key_value().map_or(0, |(most, _)| *most);
+            (u128::from(process.mapped) * u128::from(most) / u128::from(*sum).max(1)) as u64
         };
-        let shared = self.0[&leader].iter().map(share).sum();
-        TreeSize { bytes: self.0[&leader].iter().map(|process| process.held).sum::<u64>() + shared, shared }
+        let shared = tree.iter().map(share).sum();
+        let held: u64 = tree.iter().map(|process| process.held).sum();
+        self.trees.insert(leader, tree);
+        TreeSize { bytes: held + shared, shared }
     }
 
     pub fn forget(&mut self, leader: i32) {
-        self.0.remove(&leader);
+        for process in self.trees.remove(&leader).unwrap_or_default() {
+            let Some(mappings) = self.programs.get_mut(&process.program) else { continue };
+            mappings.sum -= process.mapped;
+            if let Some(others @ 1..) = mappings.counts.remove(&process.mapped).map(|count| count - 1) {
+                mappings.counts.insert(process.mapped, others);
+            }
+            if mappings.counts.is_empty() {
+                self.programs.remove(&process.program);
+            }
+        }
     }
 }
 
@@ -54,5 +77,7 @@ mod tests {
         assert_eq!(sharing.measure(1, vec![node]).bytes, 50);
         sharing.forget(2);
         assert_eq!(sharing.measure(1, vec![node]).bytes, 70);
+        sharing.forget(1);
+        assert!(sharing.programs.is_empty());
     }
 }
