@@ -35,8 +35,8 @@ pub fn of(server: &str, launch: &Launch, settings: &Settings) -> Option<CodeCach
     // What a sandboxed server has written must not be run once its sandbox is taken away.
     let is_sandboxed = launch.confinement.sandbox.is_some();
     // In another folder, the same command may be another server.
-    let inherited_folder = (is_sandboxed && launch.directory.is_none()).then(|| std::env::current_dir().ok());
-    let owner = (server, &launch.argv, &launch.directory, inherited_folder, user.map(|user| user.uid), is_sandboxed);
+    let folder = program::working_folder(launch).filter(|_| is_sandboxed || launch.directory.is_some());
+    let owner = (server, &launch.argv, folder, user.map(|user| user.uid), is_sandboxed);
     let digest = short_digest(&format!("{owner:?}"));
     let folder = resolve(&sandbox::caches(user, settings)?).join(format!("code-{digest:016x}"));
     let entry = |name| CString::new(format!("{name}={}/compiled", folder.to_str()?)).ok();

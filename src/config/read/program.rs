@@ -104,6 +104,17 @@ pub fn fetcher(launch: &Launch) -> Option<&'static str> {
     words.find_map(|word| FETCHERS.into_iter().find(|fetcher| Path::new(word).ends_with(fetcher)))
 }
 
+/// Where it runs, which may be the gateway's own folder.
+pub fn working_folder(launch: &Launch) -> Option<PathBuf> {
+    launch.directory.as_deref().map(|folder| as_path(folder).to_owned()).or_else(|| std::env::current_dir().ok())
+}
+
+/// The folder of a fetcher that may run a project there, and so be another server in another folder.
+pub fn project_folder(launch: &Launch) -> Option<PathBuf> {
+    let has_relative_path = launch.argv.iter().any(|word| word.to_bytes().starts_with(b"."));
+    working_folder(launch).filter(|_| has_relative_path || matches!(fetcher(launch), Some("uv" | "npm" | "pnpm")))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -114,6 +125,13 @@ mod tests {
         assert!(has("/none/venv/bin/server", "/none/venv/lib"));
         assert!(has("/none/app/node_modules/a/node_modules/b/index.js", "/none/app/node_modules"));
         assert!(!has("/none/home/bin/server", "/none/home") && !has("/none/home/server", "/none/home"));
+    }
+
+    #[test]
+    fn a_package_is_the_same_server_in_every_folder_and_a_project_is_not() {
+        let launch = |line| Launch::new(crate::config::command::split(line), &Default::default(), None).unwrap();
+        let lines = ["npx -y a", "uvx a", "uv run server.py", "npm start", "uvx --from . a"];
+        assert_eq!(lines.map(|line| project_folder(&launch(line)).is_some()), [false, false, true, true, true]);
     }
 
     #[test]

@@ -73,7 +73,8 @@ impl Sandbox {
         let cache = program::fetcher(launch).map(|_| {
             let caches =
                 caches(user, settings).ok_or("--sandbox needs HOME or XDG_CACHE_HOME for this server's cache")?;
-            let digest = short_digest(&format!("{:?}", (server, &launch.argv, user.map(|user| user.uid))));
+            let project = program::project_folder(launch).map(|folder| format!("{folder:?}")).unwrap_or_default();
+            let digest = short_digest(&format!("{:?}{project}", (server, &launch.argv, user.map(|user| user.uid))));
             Ok::<_, &str>(resolve(&caches).join(format!("{digest:016x}")))
         });
         let secrets = flags::marked(Mark::SecretFile).filter_map(|flag| settings.text(flag));
