@@ -1,11 +1,11 @@
 // What Node and Python compile is kept for the next child, where no other sandboxed server can change it.
 
 import assert from 'node:assert/strict';
-import { chmodSync, existsSync, readdirSync, rmSync, statSync } from 'node:fs';
+import { chmodSync, chownSync, copyFileSync, existsSync, readdirSync, rmSync, statSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { environmentFor, fileOf, hasSandbox, nodeServer, PYTHON_SERVER } from './support/launchers.mjs';
 import { pythonRegistry, serve, serveEntry, write } from './support/launchers.mjs';
-import { tidegate } from './support/paths.mjs';
+import { checkout, tidegate } from './support/paths.mjs';
 import { outputOf } from './support/process.mjs';
 import { eventually, test } from './support/test.mjs';
 
@@ -47,16 +47,24 @@ test("a sandboxed Python's bytecode is kept, whether or not uv starts it", async
   assert.equal((await (await serveEntry(scope, unwanted)).self()).env.PYTHONPYCACHEPREFIX, undefined);
 });
 
-test("another user's Python keeps its bytecode in a folder of that user's alone", async (scope) => {
+test("another user's Python has no launcher, and keeps its bytecode in a folder of that user's alone", async (scope) => {
   const entry = pythonEntry(scope, { childUser: `${USER}:${USER}` });
   if (process.getuid() !== 0) {
     const argv = ['sh', '-c', '! "$0" --config "$1" --check 2>&1', tidegate, fileOf(scope, entry)];
     return assert.match(await outputOf(scope, 'the check', argv), /needs a gateway that runs as root/);
   }
-  const folder = dirname(await assertBytecodeIsKept(await serveEntry(scope, entry)));
-  scope.defer(() => rmSync(folder, { recursive: true }));
-  const { uid, mode } = statSync(folder);
-  assert.deepEqual([uid, mode & 0o777], [USER, 0o700]);
+  // The checkout may be closed to that user.
+  for (const name of ['uv', 'uvx']) copyFileSync(join(checkout, 'target/tools/uv/bin', name), join(entry.cwd, name));
+  const registry = await pythonRegistry(scope);
+  chownSync(registry.cache, USER, USER);
+  const env = { ...registry.entry.env, UV_PYTHON: PYTHON, UV_NO_CONFIG: '1', HOME: registry.cache };
+  for (const server of [entry, { ...entry, command: join(entry.cwd, 'uvx'), args: ['tide'], env }]) {
+    const gateway = await serveEntry(scope, server);
+    const folder = dirname(await assertBytecodeIsKept(gateway));
+    scope.defer(() => rmSync(folder, { recursive: true }));
+    const { uid, mode } = statSync(folder);
+    assert.deepEqual([uid, mode & 0o777, (await gateway.self()).parent], [USER, 0o700, gateway.pid]);
+  }
 });
 
 test('a sandboxed server can write to its own cache, and to none that another runs', async (scope) => {
