@@ -19,7 +19,7 @@ impl Refusals {
         let refusals = text.lines().filter(|line| line.contains("EACCES") || line.contains("ermission denied"));
         // A quoted path is the one that was refused. Otherwise the last is, since a program begins with its own name.
         let mut paths = refusals.filter_map(|line| {
-            let quoted = line.split(['\'', '"', '`']).skip(1).step_by(2).find(|it| it.starts_with('/'));
+            let quoted = line.split(['\'', '"', '`']).skip(1).find(|it| it.starts_with('/'));
             quoted.or_else(|| line.rsplit([' ', ':']).find(|it| it.starts_with('/')))
         });
         if let Some(path) = paths.rfind(|path| !path.contains(char::is_control)) {
@@ -46,6 +46,7 @@ mod tests {
             ("Error: EACCES: permission denied, open '/my notes/a'\n    at /usr/lib/fs.js", Some("/my notes/a")),
             ("PermissionError: [Errno 13] Permission denied: '/data/x.db'", Some("/data/x.db")),
             ("/bin/cat: /srv/key: Permission denied", Some("/srv/key")),
+            ("cat: can't open '/srv/key': Permission denied", Some("/srv/key")),
             ("Serving /srv", None),
         ] {
             for piece_bytes in [stderr.len(), 1] {

@@ -116,7 +116,22 @@ fn a_system_that_lets_the_gateway_answer_no_calls_is_an_error_that_names_the_pro
     };
     assert_contains(&inner("--sandboxWaive signals ports"), "to accept that, give --sandboxWaive modes");
     assert_contains(&inner("--sandboxWaive signals modes --allowNet a.test"), "cannot keep a child to a list of hosts");
-    let waived = inner("--sandboxWaive signals ports modes");
-    assert!(waived.lines().any(|line| line.contains("waived:") && line.ends_with(" modes")), "{waived}");
-    assert_contains(&waived, ": ok");
+}
+
+#[test]
+fn a_waiver_gives_up_its_promise_only_where_that_cannot_be_kept() {
+    if !has_sandbox() {
+        return;
+    }
+    let without_proc = "exec unshare --map-root-user --mount sh -c 'mount -t tmpfs none /proc; exec \"$@\"' sh \"$@\"";
+    for (launcher, is_waived) in [("exec \"$@\"", false), (without_proc, true)] {
+        let setup = || Setup::stateless("--sandbox --sandboxWaive signals ports modes").launched_by(launcher);
+        let gateway = setup().file("beside", "").start();
+        let attempts = [("mode", "beside", is_waived), ("read", "beside", false), ("serve_unix", "~/a", !is_waived)];
+        assert_attempts(|request| gateway.post(request).reply(), &attempts);
+        let mut check = setup().flags("--check").spawn();
+        assert_eq!(check.wait_for_exit().code(), Some(0));
+        let is_listed = check.stdout().lines().any(|line| line.starts_with("  waived:") && line.ends_with(" modes"));
+        assert_eq!(is_listed, is_waived);
+    }
 }
