@@ -7,6 +7,7 @@ mod overlay;
 mod probe;
 mod program;
 pub mod starter;
+mod unfinished;
 
 use crate::config::command::Launch;
 use crate::config::model::{Config, ServerConfig};

@@ -3,7 +3,7 @@
 
 use super::errand::Errand;
 use super::program::{Lesson, Program};
-use super::{asking, probe};
+use super::{asking, probe, unfinished};
 use crate::config::launchers::{PROBE, Question, is_unfollowed_variable};
 use crate::sys::note::Note;
 use std::io::{self, Write};
@@ -53,7 +53,11 @@ fn learn(errand: Errand, cache: Option<&Path>, argv: &[String]) -> Option<Progra
         Lesson::Learned(_) | Lesson::Blank => {}
     }
     let question = Question::new(&argv.iter().map(String::as_str).collect::<Vec<_>>(), &probe::path())?;
-    let program = asking::ask(&question, cache, errand);
+    let ask = || asking::ask(&question, cache, errand);
+    let program = ask().or_else(|| {
+        let npm_cache = std::env::var_os("npm_config_cache")?;
+        unfinished::remove_installations(Path::new(&npm_cache), cache?).then(ask)?
+    });
     Lesson::write(&note, program.as_ref());
     program
 }
