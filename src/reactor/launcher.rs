@@ -25,7 +25,7 @@ use crate::sys::spawn::{self, SandboxPlan, Start};
 use crate::sys::tether::Tether;
 use crate::sys::{folders, process, procfs};
 use caches::{CacheClaim, CacheKeeper};
-use entrance::Entrance;
+use entrance::{Entrance, variable_name};
 use explaining::explain;
 use homes::ChildHome;
 use std::collections::BTreeMap;
@@ -79,10 +79,6 @@ pub struct Launcher {
     caches: CacheKeeper,
     /// The processes that look up names, or remove children's folders. None of them is a stray.
     pub helpers: Vec<i32>,
-}
-
-fn variable_name(entry: &CStr) -> &[u8] {
-    entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
 }
 
 /// The gateway's binary, if a child so confined can run it. A sandbox cannot grant one that has been replaced.
@@ -143,6 +139,12 @@ impl Launcher {
         self.port_layer =
             Promise::Ports.is_kept_by_landlock(sandbox.means).then(|| Ruleset::closing_port(port)).transpose()?;
         Ok(())
+    }
+
+    /// For `--check`.
+    pub fn describe(&self, config: &Config) -> Vec<String> {
+        let cgroup = self.delegation.as_ref().map(|delegation| delegation.path.as_path());
+        explaining::describe(&launches(config).collect::<Vec<_>>(), cgroup, self.container.as_ref())
     }
 
     /// Removes what earlier children have left and nobody needs, at the start and at a reload.

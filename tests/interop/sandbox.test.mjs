@@ -99,7 +99,7 @@ sandboxTest(
     const { version } = JSON.parse(readFileSync(join(interop, 'node_modules', name, 'package.json')));
     const env = forFetching(scope);
     const open = await sandboxed(scope, ['--allowNet', 'api.example.com'], ['npx', '-y', `${name}@${version}`], env);
-    assert.match(await callText(await open(), 'echo', { message: 'ebb' }), /ebb/);
+    assert.equal(JSON.parse(await callText(await open(), 'get-env')).npm_config_no_proxy, '*');
     const cache = readdirSync(join(env.XDG_CACHE_HOME, 'tidegate')).find((name) => !name.includes('-'));
     assert.equal(readdirSync(join(env.XDG_CACHE_HOME, 'tidegate', cache, 'npm/_npx')).length, 1);
   },

@@ -2,7 +2,7 @@
 
 mod headers;
 pub(super) mod proxies;
-mod url;
+pub(super) mod url;
 
 pub(super) use headers::parse_header_flags;
 pub use headers::{Credentials, Headers, header_lines, parse_printed_headers, set_header};

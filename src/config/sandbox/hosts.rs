@@ -1,12 +1,24 @@
 //! The hosts that a sandboxed child may reach.
 
-use crate::config::remote::{Proxies, is_localhost};
+use crate::config::remote::proxies::Proxies;
+use crate::config::remote::url::is_localhost;
 use crate::config::units;
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+/// The addresses from this one on are set aside for benchmarks, so no real host has one.
+pub const FIRST_STAND_IN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// What a child's variables name. Nothing listens there, since the gateway makes each connection of the child.
+pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(FIRST_STAND_IN), 3128);
+/// Older versions of axios would send the proxy https:// without a tunnel, and with this they connect by name. npm
+/// objects to it, so no launcher gets it.
+pub const AXIOS_VARIABLE: (&str, &str) = ("npm_config_no_proxy", "*");
 /// As DNS has it.
 const NAME_BYTES: usize = 253;
+
+pub fn proxy_url() -> String {
+    format!("http://{PROXY_ADDRESS}")
+}
 
 /// One spelling for each host. `None` for what is neither a name nor an address.
 pub fn plain_host(text: &str) -> Option<String> {

@@ -11,13 +11,14 @@ mod pass;
 mod relay;
 mod tunnel;
 
-pub use pass::{PROXY_ADDRESS, Pass};
+pub use pass::Pass;
 
 use super::watching::{Watched, Watching};
 use crate::base::Time;
 use crate::base::arena::{Arena, Key, keys};
 use crate::base::timers::Timers;
 use crate::config::remote::UrlOrigin;
+use crate::config::sandbox::hosts::PROXY_ADDRESS;
 use crate::fetch::names::NameCache;
 use crate::limits;
 use crate::sys::{lookup, socket};
@@ -29,7 +30,6 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use tunnel::{Tunnel, TunnelNeed, TunnelStage};
 
-const NOT_ALLOWED: &str = "allowNet does not open it";
 const DNS_PORT: u16 = 53;
 
 keys!(TunnelId, TunnelLookupId);

@@ -1,7 +1,7 @@
 //! Answers a child's DNS queries, which come over TCP. No query leaves the gateway: an open name gets a stand-in address,
 //! and is looked up only when the child connects to that.
 
-use super::pass::Pass;
+use super::pass::{NOT_ALLOWED, Pass};
 use crate::base::budget::Budget;
 use crate::config::remote::is_localhost;
 use crate::config::sandbox::hosts::plain_host;
@@ -45,7 +45,7 @@ pub fn answer(query: &[u8], pass: &Pass, budget: &Budget) -> Option<Vec<u8>> {
         None => {
             // A query for its IPv6 address comes beside this one.
             if wants_address {
-                pass.log_refusal(&asked, super::NOT_ALLOWED);
+                pass.log_refusal(&asked, NOT_ALLOWED);
             }
             (NO_SUCH_NAME, None)
         }

@@ -2,20 +2,17 @@
 
 use crate::base::budget::{Budget, Charge};
 use crate::base::text::clip;
-use crate::config::sandbox::hosts::{HostLeave, HostRules};
+use crate::config::sandbox::hosts::{FIRST_STAND_IN, HostLeave, HostRules};
 use crate::limits;
 use crate::reactor::learning;
 use crate::sys::note::Note;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
 
-/// The addresses from this one on are set aside for benchmarks, so no real host has one.
-const FIRST_STAND_IN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub(super) const NOT_ALLOWED: &str = "allowNet does not open it";
 const STAND_IN_ADDRESSES: u32 = 0x1_fff0;
-/// What a child's variables name. Nothing listens there, since the gateway makes each connection of the child.
-pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(FIRST_STAND_IN), 3128);
 
 /// The address that a child has been told for a name.
 struct StandIn {
@@ -69,7 +66,7 @@ impl Pass {
     pub(super) fn judge(&self, host: &str, port: u16) -> Result<HostLeave, &'static str> {
         let leave = match self.rules.judge(host, Some(port), self.is_fetching()) {
             Some(_) if self.closed_port == Some(port) => Err("that is the port of a gateway without a token"),
-            leave => leave.ok_or(super::NOT_ALLOWED),
+            leave => leave.ok_or(NOT_ALLOWED),
         };
         leave.inspect_err(|reason| self.log_refusal(&format!("{host}, port {port}"), reason))
     }

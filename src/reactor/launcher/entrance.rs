@@ -1,14 +1,14 @@
 //! What a child needs in order to enter its sandbox, and who enforces which of its rules.
 
 use super::caches;
+use crate::config::sandbox::hosts::{AXIOS_VARIABLE, proxy_url};
 use crate::config::sandbox::promises::Promise;
 use crate::config::sandbox::{Network, Sandbox};
-use crate::reactor::egress::PROXY_ADDRESS;
 use crate::reactor::warden::charter::{Charter, resolver_file};
 use crate::sys::landlock::{PathAccess, Ruleset, UNIX_SOCKETS_VERSION};
 use crate::sys::seccomp::{self, Duties, Sockets};
 use crate::sys::users::User;
-use std::ffi::{CString, NulError};
+use std::ffi::{CStr, CString, NulError};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -24,8 +24,12 @@ const CACHE_VARIABLES: [(&str, &str); 4] = [
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
 /// With a list of hosts. The C library then asks for names over TCP, and only as they are written.
 const RESOLVER_VARIABLES: [(&str, &str); 2] = [("RES_OPTIONS", "use-vc"), ("LOCALDOMAIN", "")];
-/// Node uses a proxy only if it is told to. Older versions of axios would send it https:// without a tunnel.
-const NODE_VARIABLES: [(&str, &str); 2] = [("NODE_USE_ENV_PROXY", "1"), ("npm_config_no_proxy", "*")];
+/// Node uses a proxy only if it is told to.
+const NODE_VARIABLE: (&str, &str) = ("NODE_USE_ENV_PROXY", "1");
+
+pub fn variable_name(entry: &CStr) -> &[u8] {
+    entry.to_bytes().split(|&byte| byte == b'=').next().unwrap_or_default()
+}
 
 fn variable(name: &str, value: impl AsRef<[u8]>) -> Result<CString, NulError> {
     CString::new([name.as_bytes(), b"=", value.as_ref()].concat())
@@ -122,7 +126,7 @@ impl Entrance {
             entrance.defaults.push(variable(name, path.as_os_str().as_bytes())?);
         }
         if sandbox.hosts.is_some() {
-            entrance.name_the_proxy()?;
+            entrance.name_the_proxy(sandbox.cache.is_some())?;
         }
         Ok(entrance)
     }
@@ -133,12 +137,12 @@ impl Entrance {
         self.ruleset.grant(folder, PathAccess::Write, &[])
     }
 
-    fn name_the_proxy(&mut self) -> Result<(), NulError> {
-        let url = format!("http://{PROXY_ADDRESS}");
+    fn name_the_proxy(&mut self, is_launcher: bool) -> Result<(), NulError> {
+        let url = proxy_url();
         for (name, value) in PROXY_VARIABLES.map(|name| (name, url.as_str())).into_iter().chain(RESOLVER_VARIABLES) {
             self.overrides.push(variable(name, value)?);
         }
-        for (name, value) in NODE_VARIABLES {
+        for (name, value) in [NODE_VARIABLE].into_iter().chain((!is_launcher).then_some(AXIOS_VARIABLE)) {
             self.defaults.push(variable(name, value)?);
         }
         Ok(())

@@ -1,8 +1,7 @@
 //! What the launcher tells people: how each server is confined, and why a start has failed.
 
-use super::{Launcher, launches, variable_name};
+use super::entrance::variable_name;
 use crate::config::command::{Launch, SHELL};
-use crate::config::model::Config;
 use crate::sys::container::Container;
 use crate::sys::spawn::SpawnStep;
 use std::ffi::{CString, OsStr};
@@ -34,25 +33,22 @@ pub fn explain(step: SpawnStep, error: io::Error, launch: &Launch) -> io::Error 
     io::Error::new(error.kind(), cause)
 }
 
-impl Launcher {
-    /// For `--check`. Where nothing is confined, the report keeps its one line for each server.
-    pub fn describe(&self, config: &Config) -> Vec<String> {
-        let mut lines = Vec::new();
-        if launches(config).all(|(_, launch)| launch.confinement == Default::default()) {
-            return lines;
-        }
-        for (name, launch) in launches(config) {
-            lines.push(format!("Confinement of {name}"));
-            let cgroup = self.delegation.as_ref().map(|delegation| delegation.path.as_path());
-            lines.extend(launch.confinement.describe(cgroup).iter().map(|line| format!("  {line}")));
-            let is_own = |entry: &&CString| launch.own_variables.iter().any(|it| it.as_bytes() == variable_name(entry));
-            let words = launch.argv.iter().skip(1).chain(launch.environment.iter().filter(is_own));
-            let words = || words.clone().filter_map(|word| word.to_str().ok());
-            let suggestions = launch.confinement.sandbox.iter().flat_map(|sandbox| sandbox.suggestions(words()));
-            lines.extend(suggestions.map(|line| format!("  {line}")));
-            let room = self.container.as_ref().and_then(Container::room);
-            lines.extend(room.map(|room| format!("  container: {} MiB, by sampling", room.limit >> 20)));
-        }
-        lines
+/// Where nothing is confined, the report keeps its one line for each server.
+pub fn describe(launches: &[(&str, &Launch)], cgroup: Option<&Path>, container: Option<&Container>) -> Vec<String> {
+    let mut lines = Vec::new();
+    if launches.iter().all(|(_, launch)| launch.confinement == Default::default()) {
+        return lines;
     }
+    for (name, launch) in launches {
+        lines.push(format!("Confinement of {name}"));
+        lines.extend(launch.confinement.describe(cgroup).iter().map(|line| format!("  {line}")));
+        let is_own = |entry: &&CString| launch.own_variables.iter().any(|it| it.as_bytes() == variable_name(entry));
+        let words = launch.argv.iter().skip(1).chain(launch.environment.iter().filter(is_own));
+        let words = || words.clone().filter_map(|word| word.to_str().ok());
+        let suggestions = launch.confinement.sandbox.iter().flat_map(|sandbox| sandbox.suggestions(words()));
+        lines.extend(suggestions.map(|line| format!("  {line}")));
+        let room = container.and_then(Container::room);
+        lines.extend(room.map(|room| format!("  container: {} MiB, by sampling", room.limit >> 20)));
+    }
+    lines
 }

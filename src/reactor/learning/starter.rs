@@ -5,6 +5,7 @@ use super::errand::Errand;
 use super::program::{Lesson, Program};
 use super::{asking, probe, unfinished};
 use crate::config::launchers::{PROBE, Question, is_unfollowed_variable};
+use crate::config::sandbox::hosts::{AXIOS_VARIABLE, proxy_url};
 use crate::sys::note::Note;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -32,7 +33,10 @@ fn start(errand: Errand, cache: Option<&Path>, argv: &[String]) -> Option<()> {
     if errand != Errand::Serve {
         return program.map(drop);
     }
-    let _failure = program.map(|program| program.into_command().exec());
+    let _failure = program.map(|program| {
+        let is_behind_proxy = std::env::var("HTTPS_PROXY").is_ok_and(|url| url == proxy_url());
+        program.into_command().envs(is_behind_proxy.then_some(AXIOS_VARIABLE)).exec()
+    });
     let error = Command::new(&argv[0]).args(&argv[1..]).exec();
     writeln!(io::stderr(), "{}: {error}", argv[0]).ok();
     None

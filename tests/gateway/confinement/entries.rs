@@ -44,12 +44,30 @@ fn each_entry_has_its_own_sandbox_and_none_reads_the_servers_file_or_a_file_of_s
 }
 
 #[test]
+fn an_entry_adds_to_the_paths_of_the_flags_replaces_their_network_and_cannot_switch_the_sandbox_off() {
+    if !has_sandbox() {
+        return;
+    }
+    let keys = json!({"sandbox": false, "allowRead": ["data/private"], "allowNet": "none"});
+    let setup = serving(json!({"mcpServers": {"a": entry(keys)}}));
+    let gateway = setup.flags("--sandbox --allowRead data/fixed --allowNet 443").start();
+    gateway.wait_for_log("an entry cannot switch --sandbox off");
+    let attempts = [
+        ("read", "data/private/b", true),
+        ("read", "data/fixed/c", true),
+        ("read", "data/a", false),
+        ("netlink", "", false),
+    ];
+    assert_attempts(call_of(&gateway, "a"), &attempts);
+}
+
+#[test]
 fn the_rules_of_vs_code_hold() {
     if !has_sandbox() {
         return;
     }
     let rules = json!({
-        "filesystem": {"allowWrite": ["${workspaceFolder}/data"], "denyWrite": ["data/fixed"]},
+        "filesystem": {"allowWrite": ["${workspaceFolder}/data", "*.json"], "denyWrite": ["data/fixed"]},
         "network": {"allowedDomains": ["api.example.com"]},
     });
     let servers = json!({"a": entry(json!({"sandboxEnabled": true, "sandbox": rules}))});
@@ -58,11 +76,13 @@ fn the_rules_of_vs_code_hold() {
     )
     .start();
     gateway.wait_for_log("\"denyRead\" has a pattern, so it covers all of");
+    gateway.wait_for_log("*.json is not writable: it is a pattern");
     let attempts = [
         ("write", "data/a", true),
         ("read", "data/fixed/c", true),
         ("write", "data/fixed/c", false),
         ("read", "data/private/b", false),
+        ("list", "data/private", true),
         ("listen", "127.0.0.1:0", false),
     ];
     assert_attempts(call_of(&gateway, "a"), &attempts);

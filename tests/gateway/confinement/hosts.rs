@@ -11,6 +11,7 @@ use std::thread;
 const NETWORK: &str = "ip address add 11.0.0.1/32 dev lo; ip address add 10.0.0.1/32 dev lo
     printf '%s\\n' '11.0.0.1 open.test a.wild.test wild.test closed.test mixed.test' \
         '10.0.0.1 private.test mixed.test mirror.test' '127.0.0.1 loop.test' >/etc/hosts
+    echo '0 0' >/proc/sys/net/ipv4/ping_group_range
     echo 'multi on' >/etc/host.conf";
 
 /// It notes the head of each request. It answers that with 200, and then sends back whatever comes.
@@ -73,6 +74,8 @@ fn a_child_reaches_the_hosts_on_its_list_by_every_way_and_no_other_by_any() {
         ("fast_open", "11.0.0.1:80", false),
         ("listen", "127.0.0.1:0", false),
         ("listen_unbound", "", false),
+        ("netlink", "", true),
+        ("ping", "", false),
         ("read", "/etc/hosts", false),
         ("serve_unix", "~/socket", true),
     ];
@@ -146,8 +149,10 @@ fn the_gateways_own_proxy_is_used_and_a_child_does_not_learn_its_password() {
     assert_eq!(first_lines, ["CONNECT open.test:443 HTTP/1.1", "GET http://open.test/ HTTP/1.1"]);
     heads.iter().for_each(|head| assert_contains(head, "Proxy-Authorization: Basic bWU6d29yZA=="));
     assert_eq!(exempt.heads().len(), 1);
-    let seen = gateway.post(call(1, "describe", json!({"variables": ["HTTPS_PROXY"]}))).reply();
-    assert_eq!(content(&seen)["variables"]["HTTPS_PROXY"], "http://198.18.0.1:3128");
+    let expected =
+        json!({"HTTPS_PROXY": "http://198.18.0.1:3128", "NODE_USE_ENV_PROXY": "1", "npm_config_no_proxy": "*"});
+    let names: Vec<&String> = expected.as_object().unwrap().keys().collect();
+    assert_eq!(content(&gateway.post(call(1, "describe", json!({"variables": names}))).reply())["variables"], expected);
 }
 
 #[test]

@@ -214,6 +214,7 @@ fn the_network_is_any_or_some_ports_or_none() {
             ("listen", "127.0.0.1:0", to_other),
             ("udp_connected", &udp.local_addr().unwrap().to_string(), has_udp),
             ("udp", &udp.local_addr().unwrap().to_string(), has_udp),
+            ("netlink", "", has_udp),
             ("unix", &socket_path, false),
         ];
         assert_attempts(|request| gateway.post(request).reply(), &attempts);

@@ -22,6 +22,8 @@ fn a_child_runs_as_the_user_and_still_dies_with_the_gateway() {
     let parent = content(&session.call(describe()))["parent"].to_string();
     let attempts = [("read", "key", false), ("signal", &parent, false), ("write", "/dev/stderr", true)];
     assert_attempts(|request| session.call(request), &attempts);
+    let seen = session.call(call(1, "describe", json!({"variables": ["HOME", "USER", "LOGNAME"]})));
+    assert_eq!(content(&seen)["variables"], json!({"HOME": "/", "USER": "54321", "LOGNAME": "54321"}));
     let children = gateway.watch_descendants();
     assert_contains(
         &children[0].read("status"),
