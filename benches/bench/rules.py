@@ -38,7 +38,8 @@ def rules(run: Run) -> None:
             "under": {"path": {"under": [name]}},
         }
         files = {"--pinFile": folder / "pins.json", "--auditFile": folder / "audit.jsonl"}
-        loads = {name: _load(gateways, folder, name, rule) for name, rule in ({PLAIN: {}} | arguments).items()}
+        loads = {PLAIN: _load(gateways, folder, PLAIN, {})}
+        loads |= {name: _load(gateways, folder, name, rule) for name, rule in arguments.items()}
         loads |= {flag: _load(gateways, folder, flag, {}, [flag, str(file)]) for flag, file in files.items()}
         results = load_rows(run, loads)
     for name in arguments:

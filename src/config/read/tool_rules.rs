@@ -110,7 +110,7 @@ impl RuleReader<'_> {
             name: name.trim().into(),
             fixed: fixed.map(|value| value.to_string()),
             allow: list("allow", WildMatch::new)?,
-            deny: list("deny", WildMatch::new_case_insensitive)?,
+            deny: list("deny", |text| WildMatch::new_case_insensitive(text.trim()))?,
             under: keys.get("under").map(|folders| self.folders(folders)).transpose().map_err(within("under"))?,
         })
     }
