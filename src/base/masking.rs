@@ -1,10 +1,25 @@
 //! Takes known secrets out of a text that is to be shown or stored.
 
-use crate::limits::SHORTEST_SECRET;
+use crate::limits::{LABEL_BYTES, SHORTEST_SECRET};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-pub const MASK: &str = "***";
+const MASK: &str = "***";
+
+/// Whether a variable, a flag or an argument of this name is all but sure to hold a secret.
+pub fn names_secret(name: &str) -> bool {
+    const ENDINGS: &str = "apikey accesskey privatekey secretkey authorization credential credentials passphrase passwd password secret token";
+    let is_short = name.len() <= LABEL_BYTES;
+    let has_ending = |name: String| ENDINGS.split(' ').any(|ending| name.ends_with(ending));
+    is_short
+        && (["_KEY", "_PASS", "_PAT"].iter().any(|ending| name.ends_with(ending))
+            || has_ending(name.replace(['-', '_'], "").to_lowercase()))
+}
+
+/// The JSON that is shown in place of a value with this name, if it is a secret's.
+pub fn stand_in(name: &str) -> Option<&'static str> {
+    names_secret(name).then_some(r#""***""#)
+}
 
 /// The secrets are kept by their first bytes, so the cost of a search does not grow with their number.
 #[derive(Default)]

@@ -14,7 +14,7 @@ pub mod mode;
 pub mod model;
 pub mod oauth;
 pub mod one_off;
-pub mod protections;
+mod protections;
 pub mod read;
 pub mod remote;
 pub mod sandbox;

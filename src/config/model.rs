@@ -126,6 +126,8 @@ pub struct Config {
     pub ca_files: Vec<PathBuf>,
     pub switches: Switches,
     pub oversight: Oversight,
+    /// For any server or caller.
+    pub has_tool_rules: bool,
     /// Gathered only if something will show or store what a client or a server has written.
     pub secrets: Rc<Masker>,
     /// `--check` or `--repin`.

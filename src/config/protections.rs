@@ -47,14 +47,6 @@ pub fn is_suggested_by(name: &str) -> bool {
     name != "author" && MARKS.iter().any(|mark| name.contains(mark))
 }
 
-/// Whether a variable, a flag or an argument of this name is all but sure to hold a secret.
-pub fn names_secret(name: &str) -> bool {
-    const ENDINGS: &str = "apikey accesskey privatekey secretkey authorization credential credentials passphrase passwd password secret token";
-    let is_short = name.len() <= crate::limits::LABEL_BYTES;
-    let has_ending = |name: String| ENDINGS.split(' ').any(|ending| name.ends_with(ending));
-    is_short && (["_KEY", "_PASS", "_PAT"].iter().any(|ending| name.ends_with(ending)) || has_ending(squash(name)))
-}
-
 /// For a word that is about to be ignored. Its dashes may be those of a word processor.
 pub fn check_ignored_word(word: &str) -> Result<(), String> {
     let flag = flag_name(word);

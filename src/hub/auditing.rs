@@ -22,7 +22,9 @@ pub fn begin(cx: &Context, caller: &Caller, request: &Incoming) -> Option<Box<Au
 pub fn promise(cx: &Context, entry: &mut AuditEntry) -> Result<(), Fault> {
     cx.audit.as_ref().map_or(Ok(()), |trail| trail.check(cx.now))?;
     if !entry.is_whole() {
-        return Err(Fault::busy("There is no room to record the call's arguments (--auditFile, --maxMemory)"));
+        return Err(Fault::busy(
+            "The call's arguments are too large for --auditFile, or --maxMemory has no room for them",
+        ));
     }
     entry.is_promised = true;
     Ok(())

@@ -8,6 +8,6 @@ mod walk;
 
 pub use canonical::{push_indented, sorted};
 pub use pass::{Flaw, Pass};
-pub use respell::respell;
+pub use respell::{respell, respell_plainly};
 pub use strings::{Quoted, string};
 pub use walk::{Member, at_path, by_key, elements, get, get_string, is_object, members, nests_deeper, object_of, pick};

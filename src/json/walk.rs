@@ -5,7 +5,7 @@ use super::strings::{string, string_end};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-fn value_end(bytes: &[u8], start: usize) -> Option<usize> {
+pub(super) fn value_end(bytes: &[u8], start: usize) -> Option<usize> {
     let mut at = start;
     let mut depth: usize = 0;
     loop {

@@ -9,6 +9,8 @@ pub const SHORTEST_SECRET: usize = 8;
 pub const JUDGED_BYTES: usize = 64 * KIB;
 /// The names that are looked up for all the paths of one call.
 pub const PATH_LOOKUPS: usize = 4096;
+/// The entries of folders that are read for those paths, in search of another spelling of a name.
+pub const PATH_ENTRIES: usize = 20_000;
 /// The arguments that a user is shown. A call with more is refused, since a yes would cover what nobody saw.
 pub const SHOWN_BYTES: usize = 256 * KIB;
 pub const OPEN_CONFIRMATIONS: usize = 1024;

@@ -23,6 +23,7 @@ pub mod pins;
 pub mod read_only;
 pub mod repairs;
 pub mod rules;
+pub mod schemas;
 pub mod tasks;
 mod tool_filter;
 pub mod tools;

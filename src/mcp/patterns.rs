@@ -37,6 +37,11 @@ impl Pattern {
         Self::new(text, Naming::OwnOrMerged)
     }
 
+    /// For a rule that must also hold at a server which ignores the case of a name.
+    pub fn in_any_case(self) -> Self {
+        Self { glob: WildMatch::new_case_insensitive(&self.text), ..self }
+    }
+
     pub fn is_qualified(&self) -> bool {
         matches!(self.naming, Naming::Qualified(_))
     }

@@ -58,8 +58,9 @@ impl<'a> ToolAccess<'a> {
         if self.is_open() {
             return true;
         }
-        // A server in C would read a name only up to its first NUL.
-        let name = name.filter(|name| name.len() <= 8 * LABEL_BYTES && !name.contains(char::is_control));
+        // A server in C would read a name only up to its first NUL, and another may trim it.
+        let is_plain = |name: &&str| !name.contains(char::is_control) && name.trim().len() == name.len();
+        let name = name.filter(|name| name.len() <= 8 * LABEL_BYTES).filter(is_plain);
         let mut filters = [self.of_server].into_iter().chain(self.of_caller);
         name.is_some_and(|name| filters.all(|filter| filter.permits(|pattern| self.matches(pattern, name))))
     }

@@ -2,9 +2,8 @@
 
 use crate::base::Time;
 use crate::base::budget::{Budget, Charge, Pool};
-use crate::base::masking::{MASK, Masker};
+use crate::base::masking::{self, Masker};
 use crate::base::text::clip;
-use crate::config::protections::names_secret;
 use crate::json::{self, Quoted};
 use crate::limits::{AUDITED_BYTES, AUDITED_DEPTH, AUDITED_VALUE_BYTES, CUT_SECRET_BYTES, KIB};
 use crate::mcp::incoming::Incoming;
@@ -31,14 +30,14 @@ impl CallSecrets<'_> {
     }
 
     fn respell(&self, value: &str) -> String {
-        json::respell(value, |key, text| if key.is_some_and(names_secret) { MASK.into() } else { self.mask(text) })
+        json::respell(value, |text| self.mask(text), masking::stand_in)
     }
 
     /// A long value becomes an object with its size and its start, so that it cannot push the others out of the line.
     /// So does a deep one, which would keep some readers from parsing it.
     fn value(&self, key: &str, value: &str) -> String {
-        if value.starts_with('"') && json::string(key).is_some_and(|key| names_secret(&key)) {
-            return Quoted(MASK).to_string();
+        if let Some(mask) = json::string(key).and_then(|key| masking::stand_in(&key)) {
+            return mask.into();
         }
         let text = self.respell(clip(value, AUDITED_VALUE_BYTES));
         let is_long = value.len() > AUDITED_VALUE_BYTES;
@@ -62,7 +61,7 @@ impl CallSecrets<'_> {
             let comma = if text.len() > 1 { "," } else { "" };
             text.extend([comma, &self.respell(member.key), ":", &self.value(member.key, member.value)]);
         }
-        Some(text + "}")
+        (text.len() < AUDITED_BYTES).then(|| text + "}")
     }
 }
 
@@ -172,7 +171,7 @@ mod tests {
     #[test]
     fn a_secret_is_masked_however_it_is_spelt_and_so_is_a_value_that_is_named_as_one() {
         let arguments =
-            r#"{"a":["x top-s\u0065cret"],"top-secret":"callers-own","password":"p","b":{"apiKey":"k","key":"k"}}"#;
+            r#"{"a":["x top-s\u0065cret"],"top-secret":"callers-own","password":12,"b":{"apiKey":["k"],"key":"k"}}"#;
         let masked = json!({"a": ["x ***"], "***": "***", "password": "***", "b": {"apiKey": "***", "key": "k"}});
         assert_eq!(audited(arguments).unwrap(), masked);
     }

@@ -1,8 +1,11 @@
 //! Where a path leads, whether or not there is a file at its end.
 
+use crate::limits::{PATH_ENTRIES, PATH_LOOKUPS};
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
+use unicode_normalization::char::{decompose_canonical, is_combining_mark};
 
 /// The kernel's own limit.
 const MOST_LINKS: u32 = 40;
@@ -31,34 +34,95 @@ pub fn is_free_of_links(path: &str) -> bool {
     matches!(io::Error::last_os_error().raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR))
 }
 
-/// Follows every link in an absolute path, a dangling one too, since a write would create its target. Each name that is
-/// looked up takes one of `lookups`.
-pub fn resolve(path: &Path, lookups: &mut usize) -> io::Result<PathBuf> {
-    let mut resolved = PathBuf::with_capacity(path.as_os_str().len());
-    follow(&mut resolved, path, lookups, &mut 0).map(|()| resolved)
+/// Whether Unicode may count some other text as the same. Three characters of ASCII have a double.
+pub fn has_other_spellings(text: &str) -> bool {
+    !text.is_ascii() || text.contains(['K', ';', '`'])
 }
 
-fn follow(resolved: &mut PathBuf, path: &Path, lookups: &mut usize, links: &mut u32) -> io::Result<()> {
-    for component in path.components() {
-        match component {
-            Component::ParentDir => _ = resolved.pop(),
-            Component::CurDir | Component::Prefix(_) => {}
-            Component::RootDir => resolved.push(component),
-            Component::Normal(name) => {
-                *lookups = lookups.checked_sub(1).ok_or(ErrorKind::ArgumentListTooLong)?;
-                resolved.push(name);
-                let Some(target) = link_target(resolved)? else { continue };
-                *links += 1;
-                // A link in /proc leads somewhere else for each process.
-                if *links > MOST_LINKS || resolved.starts_with("/proc") {
-                    return Err(io::Error::from_raw_os_error(libc::ELOOP));
+/// The same for all spellings of a name.
+fn letters(name: &str) -> Vec<char> {
+    let mut letters = Vec::new();
+    name.chars().for_each(|character| decompose_canonical(character, |letter| letters.push(letter)));
+    letters.split_mut(|letter| !is_combining_mark(*letter)).for_each(<[char]>::sort_unstable);
+    letters
+}
+
+/// Follows every link in absolute paths, a dangling one too, since a write would create its target.
+pub struct PathWalk {
+    lookups_left: usize,
+    entries_left: usize,
+    links: u32,
+    /// A name that is not there leads to the file that has another spelling of it, as some servers have it.
+    pub tries_other_spellings: bool,
+}
+
+impl Default for PathWalk {
+    fn default() -> Self {
+        Self { lookups_left: PATH_LOOKUPS, entries_left: PATH_ENTRIES, links: 0, tries_other_spellings: false }
+    }
+}
+
+impl PathWalk {
+    /// All the paths of one walk share its lookups.
+    pub fn spend_lookup(&mut self) -> io::Result<()> {
+        self.lookups_left = self.lookups_left.checked_sub(1).ok_or(ErrorKind::ArgumentListTooLong)?;
+        Ok(())
+    }
+
+    pub fn resolve(&mut self, path: &Path) -> io::Result<PathBuf> {
+        let mut resolved = PathBuf::new();
+        self.links = 0;
+        self.follow(&mut resolved, path).map(|()| resolved)
+    }
+
+    fn follow(&mut self, resolved: &mut PathBuf, path: &Path) -> io::Result<()> {
+        for component in path.components() {
+            match component {
+                Component::ParentDir => _ = resolved.pop(),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::RootDir => resolved.push(component),
+                Component::Normal(name) => {
+                    self.spend_lookup()?;
+                    let other = self.other_spelling(resolved, name)?;
+                    resolved.push(other.as_deref().unwrap_or(name));
+                    let Some(target) = link_target(resolved)? else { continue };
+                    self.links += 1;
+                    // A link in /proc leads somewhere else for each process.
+                    if self.links > MOST_LINKS || resolved.starts_with("/proc") {
+                        return Err(io::Error::from_raw_os_error(libc::ELOOP));
+                    }
+                    resolved.pop();
+                    // The kernel reads a link, and knows no other spellings.
+                    let tries = std::mem::take(&mut self.tries_other_spellings);
+                    let followed = self.follow(resolved, &target);
+                    self.tries_other_spellings = tries;
+                    followed?;
                 }
-                resolved.pop();
-                follow(resolved, &target, lookups, links)?;
             }
         }
+        Ok(())
     }
-    Ok(())
+
+    /// Two of them are an error.
+    fn other_spelling(&mut self, folder: &Path, name: &OsStr) -> io::Result<Option<OsString>> {
+        let name = name.to_str().filter(|name| self.tries_other_spellings && has_other_spellings(name));
+        let Some(wanted) = name.filter(|name| folder.join(name).symlink_metadata().is_err()).map(letters) else {
+            return Ok(None);
+        };
+        let entries = match fs::read_dir(folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            entries => entries?,
+        };
+        let mut found = None;
+        for entry in entries {
+            self.entries_left = self.entries_left.checked_sub(1).ok_or(ErrorKind::ArgumentListTooLong)?;
+            let other = entry?.file_name();
+            if other.to_str().is_some_and(|other| letters(other) == wanted) && found.replace(other).is_some() {
+                return Err(ErrorKind::InvalidFilename.into());
+            }
+        }
+        Ok(found)
+    }
 }
 
 fn link_target(path: &Path) -> io::Result<Option<PathBuf>> {
@@ -81,11 +145,11 @@ mod tests {
         for (link, target) in [("deep", "a/b"), ("dangling", "/nowhere/x"), ("circle", "circle")] {
             symlink(target, root.join(link)).unwrap();
         }
-        let resolved = |path: &str| resolve(&root.join(path), &mut 100).ok();
+        let resolved = |path: &str| PathWalk::default().resolve(&root.join(path)).ok();
         assert_eq!(resolved("deep/../new/./file"), Some(root.join("a/new/file")));
         assert_eq!(resolved("missing/../deep"), Some(root.join("a/b")));
         assert_eq!(resolved("dangling"), Some("/nowhere/x".into()));
-        assert_eq!(["circle", "/proc/self/cwd", &"a/../".repeat(100)].map(resolved), [None, None, None]);
+        assert_eq!(["circle", "/proc/self/cwd", &"a/../".repeat(PATH_LOOKUPS)].map(resolved), [None, None, None]);
         let has_link = |path| !is_free_of_links(root.join(path).to_str().unwrap());
         assert_eq!(["deep", "deep/x", "dangling", "circle"].map(has_link), [true; 4]);
         assert_eq!(tidied(Path::new("/a/b/../../../c/.")), Path::new("/c"));

@@ -31,6 +31,7 @@ function siteWithRules(scope) {
   git('branch', 'feature/tides');
   writeFileSync(join(folder, 'private.txt'), 'not for the model');
   symlinkSync(folder, join(site, 'up'));
+  symlinkSync(folder, join(site, 'caf\u00e9'));
   const gitRules = {
     '*': { arguments: { repo_path: { fixed: site } } },
     git_commit: { confirm: true },
@@ -59,6 +60,13 @@ const callsAt = (site) => [
   ['files__read_text_file', { path: `${site}/yes.txt` }, null, /^flood$/],
   ['files__read_text_file', { path: `${site}/up/private.txt` }, null, /did not run.*within/],
   ['files__read_multiple_files', { paths: [`${site}/yes.txt`, `${site}/../private.txt`] }, null, /did not run/],
+  ['files__read_text_file', { path: `${site}/cafe\u0301/private.txt` }, null, /did not run.*within/],
+  [
+    'files__move_file',
+    { path: site, source: `${site}/../private.txt`, destination: `${site}/x` },
+    'accept',
+    /did not run.*does not have/,
+  ],
   ['git__git_add', { files: ['yes.txt'] }, null, /staged/],
   ['git__git_commit', { message: 'unwanted' }, 'cancel', /did not allow/],
   ['git__git_commit', { message: 'wanted' }, 'accept', /committed successfully/],

@@ -90,9 +90,9 @@ impl Config {
         watch_callers_patterns(&servers, &access, settings.is_check()?);
         let oversight = Oversight::from_flags(&settings)?;
         check_repinned_names(&oversight, &servers, &unserved)?;
-        let has_rules =
+        let has_tool_rules =
             servers.iter().map(|it| &it.policy.tools).chain(access.tool_filters()).any(|it| !it.rules.is_empty());
-        let secrets = (oversight.has_files() || has_rules)
+        let secrets = (oversight.has_files() || has_tool_rules)
             .then(|| known_secrets::gather(&settings, &servers, &access, &mentions, &tokens));
         login::check_unused_flags(&settings, &servers, &mut warnings)?;
         let is_bridge = !is_from_file && servers.iter().all(ServerConfig::is_remote);
@@ -136,6 +136,7 @@ impl Config {
             ca_files: ca_files.into_iter().flatten().map(PathBuf::from).collect(),
             switches: Switches::from_flags(&settings)?,
             oversight,
+            has_tool_rules,
             secrets: Rc::new(secrets.unwrap_or_default()),
             check: settings.is_check()?,
             login_command,

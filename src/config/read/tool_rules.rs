@@ -2,10 +2,10 @@
 
 use super::variables::{Expander, Locals, TextUse};
 use crate::config::units;
-use crate::limits::{LABEL_BYTES, PATH_LOOKUPS};
+use crate::limits::LABEL_BYTES;
 use crate::mcp::rules::{ArgumentRule, Confirm, RuleOwner, ToolRule, ValueList};
 use crate::mcp::tools::Pattern;
-use crate::sys::paths;
+use crate::sys::paths::PathWalk;
 use serde_json::{Map, Value};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -87,7 +87,7 @@ impl RuleReader<'_> {
         let arguments = keys.get("arguments").map(|arguments| self.arguments(arguments)).transpose();
         Ok(ToolRule {
             owner: self.owner.clone(),
-            pattern,
+            pattern: pattern.in_any_case(),
             name: keys.get("name").map(new_name).transpose().map_err(within("name"))?,
             description: keys.get("description").map(description).transpose().map_err(within("description"))?,
             confirm: keys.get("confirm").map(confirm).transpose().map_err(within("confirm"))?.unwrap_or_default(),
@@ -149,8 +149,7 @@ impl RuleReader<'_> {
                 return Err("it must list folders, each written out".to_owned());
             }
             let path = self.variables.path(&text)?;
-            let mut lookups = PATH_LOOKUPS;
-            paths::resolve(&path, &mut lookups).map_err(|error| format!("cannot follow {}: {error}", path.display()))
+            PathWalk::default().resolve(&path).map_err(|error| format!("cannot follow {}: {error}", path.display()))
         };
         items(value)?.iter().map(folder).collect()
     }

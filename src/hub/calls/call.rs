@@ -126,6 +126,8 @@ pub struct Call {
     /// The JSON of the name that it called, without a prefix, if that had one.
     own_name: Option<CompactString>,
     pub(super) ruling: Option<Box<Ruling>>,
+    /// A rule judges one of its arguments, which its tool must then have.
+    pub is_bounded: bool,
     pub audit: Option<Box<AuditEntry>>,
     marked_server: Option<ServerId>,
     session: Option<SessionId>,
@@ -182,6 +184,7 @@ impl Call {
             merged_endpoint: None,
             own_name: None,
             ruling: None,
+            is_bounded: false,
             audit: auditing::begin(cx, &sender.caller, request),
             marked_server: sender.marked_server.take(),
             session: sender.session,

@@ -39,7 +39,7 @@ impl Call {
 
     /// Whether the call cannot be checked, or written, without its tool's schema.
     pub fn needs_schemas(&self, is_modern_remote: bool) -> bool {
-        self.method == Method::CallTool && (self.param_headers.is_some() || is_modern_remote)
+        self.method == Method::CallTool && (self.param_headers.is_some() || is_modern_remote || self.is_bounded)
     }
 
     pub fn has_param_headers(&self) -> bool {

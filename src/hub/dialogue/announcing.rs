@@ -20,7 +20,7 @@ impl Dialogue<'_> {
         let is_startup =
             link.note_list_change(self.cx.now, self.pool.servers.get(server)?.startup_changes().unwrap_or(0));
         if lists == Lists::TOOLS {
-            self.pool.links.forget_header_rules(server);
+            self.pool.links.forget_schemas(server);
         }
         self.cx.emit(Event::ListsChanged { link: id, lists, is_startup });
         Ok(is_startup)

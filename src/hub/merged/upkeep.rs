@@ -40,7 +40,7 @@ impl Merged<'_> {
         let Some((server, _)) = self.pool.servers.entries().find(|(_, server)| server.is_at(remote)) else {
             return Ok(());
         };
-        self.pool.links.forget_header_rules(server);
+        self.pool.links.forget_schemas(server);
         self.pool.stop_finished_surveys(self.cx, server)?;
         self.catalog.forget_account(self.cx, server)
     }

@@ -20,7 +20,7 @@ impl Pipeline<'_> {
         let link = self.pool.links.get(link_id)?;
         let is_remote = link.config().is_remote();
         let lacks_schemas =
-            call.needs_schemas(is_remote && link.era() == Era::Modern) && self.pool.links.header_rules(link).is_none();
+            call.needs_schemas(is_remote && link.era() == Era::Modern) && self.pool.links.schemas(link).is_none();
         if lacks_schemas && schemas == Schemas::PastLimit && call.has_param_headers() {
             return Err(Fault::failed("The server's list of tools is too large to check Mcp-Param headers against"));
         }
@@ -123,11 +123,13 @@ impl Pipeline<'_> {
     ) -> Result<Step, Fault> {
         let call = self.calls.get(id)?;
         let link_id = required(call.link())?;
-        let link = self.pool.links.get(link_id)?;
-        if call.method() == Method::CallTool && self.cx.pins.is_some() && retry.is_none() {
-            link.check_pin(self.cx, &call.own_tool(request).unwrap_or_default())?;
+        if call.method() == Method::CallTool && retry.is_none() && !self.passes_link(id, link_id, request)? {
+            return Ok(Step::Rest);
         }
-        let header_lines = call.header_lines(link.destination()?, request, self.pool.links.header_rules(link))?;
+        let call = self.calls.get(id)?;
+        let link = self.pool.links.get(link_id)?;
+        let rules = self.pool.links.schemas(link).map(|schemas| &schemas.headers);
+        let header_lines = call.header_lines(link.destination()?, request, rules)?;
         self.prepare_link(id, link_id)?;
 
         let call = self.calls.get(id)?;

@@ -104,7 +104,7 @@ impl Pipeline<'_> {
                 self.cx.end_call(id, outcome, CallReply::Message(message, status));
             }
             Meaning::StaleSchemas => {
-                self.pool.links.forget_header_rules(call.server());
+                self.pool.links.forget_schemas(call.server());
                 self.cx.emit(Event::Continue(id, Step::Dispatch(Schemas::Unasked)));
             }
             Meaning::WrongEra => {

@@ -10,10 +10,11 @@ use crate::hub::facts::{Restart, Role};
 use crate::hub::ports::LinkId;
 use crate::limits;
 
-/// When the link is to stop as things stand now, and what its clients are told.
+/// When the link is to stop as things stand now, and what its clients are told. A rule that only waits for work to
+/// end gives a later time, and not `None`, since work can also end by a time-out.
 type StopRule = fn(&Link, Time) -> Option<(Time, Restart)>;
 
-const RULES: [StopRule; 3] = [when_idle, when_unused, when_surveyed];
+const RULES: &[StopRule] = &[when_idle, when_unused, when_surveyed];
 
 fn when_idle(link: &Link, now: Time) -> Option<(Time, Restart)> {
     let timeout = link.config().policy.idle_timeout.filter(|_| link.role().is_lasting())?;

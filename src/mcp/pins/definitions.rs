@@ -26,7 +26,8 @@ fn rearranged(depth_left: usize, key: &str, value: String) -> Option<String> {
 /// A tool's name and its canonical definition. One that is too large or too deep has none, and is never accepted.
 pub(super) fn read(tool: &str, secrets: &Masker) -> Option<(String, Option<String>)> {
     let name = json::get_string(tool, "name")?.into_owned();
-    let respelt = (tool.len() <= 4 * PINNED_TOOL_BYTES).then(|| json::respell(tool, |_, text| secrets.mask(text)));
+    let respelt =
+        (tool.len() <= 4 * PINNED_TOOL_BYTES).then(|| json::respell(tool, |text| secrets.mask(text), |_| None));
     let canonical = respelt.and_then(|text| json::sorted(&text, PINNED_DEPTH, &rearranged));
     Some((name, canonical.filter(|text| text.len() <= PINNED_TOOL_BYTES)))
 }

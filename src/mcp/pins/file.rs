@@ -15,7 +15,7 @@ pub struct PinFile(pub BTreeMap<String, Definitions>);
 
 fn read_server(entry: &str) -> Option<Definitions> {
     let [capabilities, tools] = json::pick(entry, &["clientCapabilities", "tools"]).ok()?;
-    let capabilities = json::respell(capabilities.unwrap_or("{}"), |_, text| text.into());
+    let capabilities = json::respell_plainly(capabilities.unwrap_or("{}"));
     let mut definitions = Definitions::for_client(capabilities);
     let tools = tools.filter(|tools| tools.starts_with('['))?;
     definitions.add_page(tools, &Masker::default());
@@ -48,7 +48,7 @@ impl PinFile {
     pub fn text(&self) -> String {
         let server = |(name, definitions): (&String, &Definitions)| {
             let tools: Vec<&str> = definitions.iter().map(|(_, it)| it).filter(|it| !it.is_empty()).collect();
-            let capabilities = json::respell(&definitions.capabilities, |_, text| text.into());
+            let capabilities = json::respell_plainly(&definitions.capabilities);
             let capabilities = json::sorted(&capabilities, PINNED_DEPTH, &|_, _, value| Some(value));
             let capabilities = capabilities.as_deref().unwrap_or("{}");
             format!(r#"{}:{{"clientCapabilities":{capabilities},"tools":[{}]}}"#, Quoted(name), tools.join(","))

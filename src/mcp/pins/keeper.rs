@@ -122,7 +122,7 @@ impl PinKeeper {
     }
 
     /// Takes all of a server's tools, of which `is_offered` says whether its filter lets them through. Returns the
-    /// pinned ones that have changed, and whether any difference is news.
+    /// pinned ones that have changed or gone, and whether any difference is news.
     pub fn compare(
         &self,
         server: &str,
@@ -134,9 +134,14 @@ impl PinKeeper {
         if let Some(known) = self.changes.borrow_mut().get_mut(server) {
             known.retain(|tool, _| differences.contains_key(&**tool));
         }
-        let changed = differences.keys().filter(|tool| !self.lacks(server, tool)).map(|&tool| tool.into()).collect();
+        let changed = differences.keys().copied().filter(|tool| !self.lacks(server, tool));
+        let changed = changed.chain(pins.gone_from(present)).map(Into::into).collect();
         let news = differences.into_iter().filter(|(tool, it)| self.note(server, tool, Some(it.clone())));
         (changed, news.count() > 0)
+    }
+
+    pub fn has_seen_change(&self, server: &str, tool: &str) -> bool {
+        self.changes.borrow().get(server).is_some_and(|known| known.contains_key(tool))
     }
 
     /// Each hidden tool of the server, with its difference.

@@ -1,8 +1,9 @@
 //! What one argument may be. A rule judges only the types of value that it lists, and refuses any other.
 
+use crate::base::masking::names_secret;
 use crate::json::{self, Quoted};
 use crate::limits::JUDGED_BYTES;
-use crate::sys::paths;
+use crate::sys::paths::{self, PathWalk};
 use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 use wildmatch::WildMatch;
@@ -72,20 +73,25 @@ fn is_plain_path(text: &str) -> bool {
     text.starts_with('/') && !has_odd_end && !text.contains(|it: char| it.is_control() || it == '\\')
 }
 
-/// The kernel follows a link before the `..` behind it, and Node drops the `..` first, so both must end inside.
-fn lies_under(text: &str, folders: &[PathBuf], lookups: &mut usize) -> bool {
-    if !is_plain_path(text) {
+/// The kernel follows a link before the `..` behind it, and Node drops the `..` first. The official filesystem server also
+/// takes a missing name for one that Unicode counts as the same. Each reading must end inside.
+fn lies_under(text: &str, folders: &[PathBuf], walk: &mut PathWalk) -> bool {
+    if !is_plain_path(text) || walk.spend_lookup().is_err() {
         return false;
     }
     let is_inside = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
     let path = Path::new(text);
     let has_dots = text.contains("..") && path.components().any(|it| it == Component::ParentDir);
-    if !has_dots && *lookups > 0 && paths::is_free_of_links(text) {
-        *lookups -= 1;
+    let has_doubles = paths::has_other_spellings(text);
+    if !has_dots && !has_doubles && paths::is_free_of_links(text) {
         return is_inside(path);
     }
-    let mut ends_inside = |path: &Path| paths::resolve(path, lookups).is_ok_and(|path| is_inside(&path));
-    ends_inside(path) && (!has_dots || ends_inside(&paths::tidied(path)))
+    let tidied = paths::tidied(path);
+    let readings = [(path, false, true), (&tidied, false, has_dots), (&tidied, true, has_doubles)];
+    readings.into_iter().filter(|(.., differs)| *differs).all(|(path, tries_other_spellings, _)| {
+        walk.tries_other_spellings = tries_other_spellings;
+        walk.resolve(path).is_ok_and(|path| is_inside(&path))
+    })
 }
 
 impl ArgumentRule {
@@ -94,31 +100,31 @@ impl ArgumentRule {
     }
 
     /// An array passes if it has elements, and each of them does. The error follows the argument's name.
-    pub fn judge(&self, value: Option<&str>, lookups: &mut usize) -> Result<(), String> {
+    pub fn judge(&self, value: Option<&str>, walk: &mut PathWalk) -> Result<(), String> {
         match value {
             None | Some("null") => Err(format!("is missing. {}", self.demands())),
             Some(value) if value.len() > JUDGED_BYTES => Err(format!("is longer than {JUDGED_BYTES} bytes")),
             Some(list) if json::elements(list).next().is_some() => {
-                json::elements(list).try_for_each(|value| self.judge_one(value, lookups))
+                json::elements(list).try_for_each(|value| self.judge_one(value, walk))
             }
-            Some(value) => self.judge_one(value, lookups),
+            Some(value) => self.judge_one(value, walk),
         }
     }
 
-    fn judge_one(&self, value: &str, lookups: &mut usize) -> Result<(), String> {
-        match Scalar::read(value).and_then(|value| self.permits(&value, lookups)) {
+    fn judge_one(&self, value: &str, walk: &mut PathWalk) -> Result<(), String> {
+        match Scalar::read(value).and_then(|value| self.permits(&value, walk)) {
             Some(true) => Ok(()),
             Some(false) => Err(format!("has a value that is not allowed. {}", self.demands())),
             None => Err(format!("has a type of value that its rule cannot judge. {}", self.demands())),
         }
     }
 
-    fn permits(&self, value: &Scalar, lookups: &mut usize) -> Option<bool> {
+    fn permits(&self, value: &Scalar, walk: &mut PathWalk) -> Option<bool> {
         let is_allowed = self.allow.as_ref().map_or(Some(true), |list| list.has(value))?;
         let is_denied = self.deny.as_ref().map_or(Some(false), |list| list.has_any_reading_of(value))?;
         let is_inside = match (&self.under, value) {
             (None, _) => true,
-            (Some(folders), Scalar::Text(text)) => lies_under(text, folders, lookups),
+            (Some(folders), Scalar::Text(text)) => lies_under(text, folders, walk),
             (Some(_), Scalar::Number(_) | Scalar::Switch(_)) => return None,
         };
         Some(is_allowed && !is_denied && is_inside)
@@ -126,6 +132,9 @@ impl ArgumentRule {
 
     /// What a model needs to know to try again.
     fn demands(&self) -> String {
+        if names_secret(&self.name) {
+            return "Its rule is not shown, because it may hold a secret".into();
+        }
         let within = |folders: &Vec<PathBuf>| {
             let folders: Vec<String> = folders.iter().map(|folder| folder.display().to_string()).collect();
             format!("be an absolute path within {}", folders.join(" or "))
@@ -149,7 +158,7 @@ mod tests {
     }
 
     fn passes(rule: &ArgumentRule, value: &str) -> bool {
-        rule.judge(Some(value), &mut 1000).is_ok()
+        rule.judge(Some(value), &mut PathWalk::default()).is_ok()
     }
 
     #[test]
@@ -158,7 +167,11 @@ mod tests {
         assert!(passes(&rule, r#""dev""#) && passes(&rule, r#"["dev","test"]"#));
         let refused = r#""main" "m\u0061in" "main\n" "main\u0000x" "[\"main\"]" ["dev","main"] [["dev"]] [] {} 5 true null "\ud800""#;
         assert_eq!(refused.split(' ').find(|value| passes(&rule, value)), None);
-        assert!(rule.judge(None, &mut 0).unwrap_err().contains(r#"missing. It must match none of "main""#));
+        assert!(
+            rule.judge(None, &mut PathWalk::default())
+                .unwrap_err()
+                .contains(r#"missing. It must match none of "main""#)
+        );
     }
 
     #[test]
@@ -178,6 +191,9 @@ mod tests {
         std::fs::create_dir_all(root.join("site/a/b")).unwrap();
         symlink(&root, root.join("site/out")).unwrap();
         symlink("a/b", root.join("site/deep")).unwrap();
+        for link in ["site/Keys", "site/caf\u{e9}"] {
+            symlink(&root, root.join(link)).unwrap();
+        }
         let rule = ArgumentRule { under: Some(vec![root.join("site")]), ..ArgumentRule::default() };
         let is_inside = |path: &&str| passes(&rule, &Quoted(&format!("{}/{path}", root.display())).to_string());
         assert!(
@@ -188,6 +204,10 @@ mod tests {
         let outside =
             ["site2", "site/..", "site/out/x", "site/out/../x", "site/deep/../../x", "site/.. ", r"site/..\x"];
         assert_eq!(outside.into_iter().find(is_inside), None);
+        assert_eq!(
+            ["site/\u{212a}eys/x", "site/cafe\u{301}/x", "site/cafe\u{300}/x"].map(|it| is_inside(&it)),
+            [false, false, true]
+        );
         assert!(!passes(&rule, r#""site/x""#) && !passes(&rule, r#""~/x""#));
     }
 }

@@ -1,7 +1,7 @@
 //! The question by which a user lets a call run, and what counts as a yes.
 
 use super::schemas::is_replaced;
-use crate::base::masking::Masker;
+use crate::base::masking::{self, Masker};
 use crate::json::{self, Member, Quoted};
 use crate::limits::SHOWN_BYTES;
 use std::collections::BTreeSet;
@@ -32,8 +32,8 @@ pub fn visible(text: &str) -> String {
     shown
 }
 
-fn line(argument: Member, secrets: &Masker) -> String {
-    let [key, value] = [argument.key, argument.value].map(|part| json::respell(part, |_, text| secrets.mask(text)));
+fn line(argument: Member) -> String {
+    let [key, value] = [argument.key, argument.value].map(json::respell_plainly);
     format!("\n{}: {}", visible(&key), visible(&value))
 }
 
@@ -48,8 +48,9 @@ pub fn question(server: &str, tool: &str, arguments: &str, fixed: &str, secrets:
     if !is_plain {
         return Err("its arguments are not an object that has each key once".into());
     }
-    let own = json::members(arguments).filter(|it| !is_replaced(*it, fixed)).map(|it| line(it, &Masker::default()));
-    let lines: String = own.chain(json::members(fixed).map(|it| line(it, secrets))).collect();
+    let fixed = json::respell(fixed, |text| secrets.mask(text), masking::stand_in);
+    let own = json::members(arguments).filter(|it| !is_replaced(*it, &fixed));
+    let lines: String = own.chain(json::members(&fixed)).map(line).collect();
     let [server, tool] = [server, tool].map(|name| visible(&Quoted(name).to_string()));
     let with = if lines.is_empty() { "without arguments?" } else { "with these arguments?\n" };
     let message = format!("Run the tool {tool} of the server {server} {with}{lines}");
@@ -59,7 +60,9 @@ pub fn question(server: &str, tool: &str, arguments: &str, fixed: &str, secrets:
 /// `result` is the client's answer.
 pub fn is_yes(result: &str) -> bool {
     let Ok([action, content]) = json::pick(result, &["action", "content"]) else { return false };
-    let is_ticked = json::members(content.unwrap_or_default()).all(|field| !field.is(KEY) || field.value == "true");
+    let fields = content.filter(|content| *content != "null").unwrap_or("{}");
+    let is_ticked =
+        json::is_object(fields) && json::members(fields).all(|field| !field.is(KEY) || field.value == "true");
     action.and_then(json::string).is_some_and(|action| action == "accept") && is_ticked
 }
 
@@ -79,8 +82,9 @@ mod tests {
 
 "a": "rm\n\"b\": 1\u{202e}"
 "sent": "top-secret"
-"to": "https://***@host""#;
-        assert_eq!(shown(arguments, r#"{"to":"https://top-secret@host"}"#).unwrap(), expected);
+"to": "https://***@host"
+"more": {"password":"***"}"#;
+        assert_eq!(shown(arguments, r#"{"to":"https://top-secret@host","more":{"password":1234}}"#).unwrap(), expected);
     }
 
     #[test]
@@ -97,8 +101,9 @@ mod tests {
             r#"{"action":"cancel","content":{"confirm":true}}"#,
             r#"{"action":"accept","content":{"confirm":false}}"#,
             r#"{"action":"decline","action":"accept"}"#,
+            r#"{"action":"accept","content":false}"#,
             "{}",
         ];
-        assert_eq!(others.map(is_yes), [false; 5]);
+        assert_eq!(others.map(is_yes), [false; 6]);
     }
 }

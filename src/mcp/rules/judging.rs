@@ -1,10 +1,11 @@
 //! Holds a call against all the rules that match its tool.
 
 use super::bounds::ArgumentRule;
+use super::outline::ToolOutline;
 use super::rule::{Confirm, ToolRule};
 use crate::json::{self, Quoted};
-use crate::limits::PATH_LOOKUPS;
 use crate::mcp::lookalikes::resembles;
+use crate::sys::paths::PathWalk;
 use smallvec::SmallVec;
 use std::fmt::{self, Write};
 use std::rc::Rc;
@@ -54,6 +55,19 @@ impl<'a> MatchingRules<'a> {
         self.arguments().filter(|(_, it)| it.fixed.is_some()).map(|(_, it)| &*it.name).collect()
     }
 
+    /// The arguments whose values are the client's, and are judged.
+    pub fn bounded(&self) -> impl Iterator<Item = (&'a ToolRule, &'a str)> {
+        self.arguments().filter(|(_, it)| self.fixing(&it.name).is_none()).map(|(rule, it)| (rule, &*it.name))
+    }
+
+    /// A client could pass a rule with an argument that the tool ignores, and do as it likes with those that it has.
+    pub fn check_outline(&self, tool: &ToolOutline) -> Result<(), RuleRefusal<'a>> {
+        let Some((rule, name)) = self.bounded().find(|(_, name)| tool.ignores(name)) else { return Ok(()) };
+        let reason =
+            format!("A rule bounds its argument {}, which it does not have, so it cannot be used.", Quoted(name));
+        Err(RuleRefusal { rule, reason })
+    }
+
     /// The first rule to fix it, and its value.
     fn fixing(&self, name: &str) -> Option<(&'a ToolRule, &'a str)> {
         self.arguments().find_map(|(rule, it)| Some((rule, it.fixed.as_deref().filter(|_| it.name == name)?)))
@@ -63,7 +77,7 @@ impl<'a> MatchingRules<'a> {
     /// has passed every rule, so a caller's rule can only narrow.
     pub fn judge(&self, arguments: Option<&str>) -> Result<String, RuleRefusal<'a>> {
         let mut fixed = String::new();
-        let mut lookups = PATH_LOOKUPS;
+        let mut walk = PathWalk::default();
         for (rule, argument) in self.arguments() {
             let name = Quoted(&argument.name);
             let refusal = |reason: String| RuleRefusal { rule, reason: format!("The argument {name} {reason}.") };
@@ -72,12 +86,12 @@ impl<'a> MatchingRules<'a> {
             }
             let given = only_value(arguments.unwrap_or_default(), &argument.name).map_err(refusal)?;
             let Some((fixer, value)) = self.fixing(&argument.name) else {
-                argument.judge(given, &mut lookups).map_err(refusal)?;
+                argument.judge(given, &mut walk).map_err(refusal)?;
                 continue;
             };
             let is_overruled =
                 rule.is_callers() && !fixer.is_callers() && argument.fixed.as_ref().is_some_and(|it| it != value);
-            if is_overruled || (argument.has_bounds() && argument.judge(Some(value), &mut lookups).is_err()) {
+            if is_overruled || (argument.has_bounds() && argument.judge(Some(value), &mut walk).is_err()) {
                 return Err(refusal(
                     "is fixed to a value that another rule forbids, so the tool cannot be used".into(),
                 ));

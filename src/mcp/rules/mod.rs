@@ -7,11 +7,13 @@
 mod bounds;
 pub mod confirmation;
 mod judging;
+mod outline;
 mod review;
 mod rule;
 pub mod schemas;
 
 pub use bounds::{ArgumentRule, ValueList};
-pub use judging::MatchingRules;
-pub use review::{RuleReview, ToolOutline};
+pub use judging::{MatchingRules, RuleRefusal};
+pub use outline::ToolOutline;
+pub use review::RuleReview;
 pub use rule::{Confirm, RuleOwner, ToolRule, ToolRules};

@@ -1,24 +1,10 @@
 //! Finds the rules that do nothing, or not what they seem to, once the servers' tools are known.
 
 use super::judging::MatchingRules;
+use super::outline::ToolOutline;
 use super::rule::ToolRule;
-use crate::json;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-
-/// What a rule can name of a tool.
-pub struct ToolOutline {
-    pub name: String,
-    arguments: Vec<String>,
-}
-
-impl ToolOutline {
-    pub fn of(tool: &str) -> Option<Self> {
-        let properties = json::at_path(tool, &["inputSchema", "properties"]).unwrap_or_default();
-        let arguments = json::members(properties).filter_map(|it| json::string(it.key)).map(Into::into).collect();
-        Some(Self { name: json::get_string(tool, "name")?.into(), arguments })
-    }
-}
 
 /// The tools that one rule has matched.
 struct Matches {
@@ -42,7 +28,7 @@ impl RuleReview {
         for rule in &rules.0 {
             let Some(matches) = self.0.get_mut(&rule.to_string()) else { continue };
             matches.tools.insert(tool.name.clone());
-            for argument in rule.arguments.iter().filter(|it| is_offered && !tool.arguments.contains(&it.name)) {
+            for argument in rule.arguments.iter().filter(|it| is_offered && !tool.has(&it.name)) {
                 matches.lacking.entry(argument.name.clone()).or_default().insert(tool.name.clone());
             }
         }
@@ -55,7 +41,7 @@ impl RuleReview {
             findings.extend(tools.is_empty().then(|| format!("The rule {rule} matches no tool")));
             for (name, without) in lacking {
                 let is_demanded = rule.arguments.iter().any(|it| it.name == *name && it.fixed.is_none());
-                let effect = if is_demanded { "so a call without it is refused" } else { "and is sent all the same" };
+                let effect = if is_demanded { "so such a call is refused" } else { "and is sent all the same" };
                 let names = without.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
                 findings.push(format!("In the rule {rule}, {name} matches no argument of {names}, {effect}"));
             }
@@ -77,7 +63,7 @@ mod tests {
         rules.iter().for_each(|rule| review.expect(rule));
         let tool = ToolOutline::of(r#"{"name":"read","inputSchema":{"properties":{"path":{}}}}"#).unwrap();
         review.note(&tool, &MatchingRules(rules[..1].iter().collect()), true);
-        let lacking = "In the rule re* of server s, pth matches no argument of read, so a call without it is refused";
+        let lacking = "In the rule re* of server s, pth matches no argument of read, so such a call is refused";
         assert_eq!(review.findings(), [lacking, "The rule typo of server s matches no tool"]);
     }
 }

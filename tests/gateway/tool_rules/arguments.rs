@@ -126,6 +126,8 @@ fn no_spelling_gets_a_value_past_a_rule() {
         r#""method":"tools/call","params":{"name":"echo","arguments":{"text":"ok","Text":"forbidden"}}"#,
         r#""method":"tools/call","params":{"name":"echo","arguments":{"text":"ok"},"Arguments":{"text":"forbidden"}}"#,
         r#""method":"tools/call","params":{"name":"echo","arguments":"{\"text\":\"forbidden\"}"}"#,
+        r#""method":"tools/call","params":{"name":"ECHO","arguments":{"text":"forbidden"}}"#,
+        r#""method":"tools/call","params":{"name":" echo","arguments":{"text":"forbidden"}}"#,
         r#""method":"Tools/Call","params":{"name":"echo","arguments":{"text":"forbidden"}}"#,
     ] {
         for post in [post_to(&gateway, "a", ""), gateway.post("")] {
@@ -138,14 +140,34 @@ fn no_spelling_gets_a_value_past_a_rule() {
 
 #[test]
 fn a_path_is_judged_as_the_links_stand_at_each_call() {
-    let gateway = ruled(json!({"echo": {"arguments": {"path": {"under": ["site"]}}}})).start();
-    let send = |path: &str| post_to(&gateway, "a", call(1, "echo", json!({"path": gateway.path(path)}))).reply();
+    let gateway = ruled(json!({"describe": {"arguments": {"path": {"under": ["site"]}}}})).start();
+    let send = |path: &str| post_to(&gateway, "a", call(1, "describe", json!({"path": gateway.path(path)}))).reply();
     content(&send("site/page/new"));
     fs::create_dir(gateway.path("site")).unwrap();
     std::os::unix::fs::symlink("..", gateway.path("site/page")).unwrap();
     for path in ["site/page/new", "site/../stdout", "site2"] {
         assert_refused(&send(path), "absolute path within /");
     }
+}
+
+#[test]
+fn an_argument_that_the_tool_does_not_have_passes_no_rule() {
+    for stateless in [false, true] {
+        let rules = json!({"*": {"arguments": {"path": {"under": ["/srv"]}}}});
+        let gateway = serving_with(json!({"perCaller": !stateless, "toolRules": rules})).start();
+        let send = |tool| post_to(&gateway, "a", call(1, tool, json!({"path": "/srv", "repo": "/etc"}))).reply();
+        assert_refused(&send("echo"), r#"its argument "path", which it does not have"#);
+        content(&send("describe"));
+        assert_eq!((calls_run(&gateway).len(), gateway.journal.received("tools/list").len()), (1, 1));
+    }
+}
+
+#[test]
+fn a_refusal_tells_no_secret_that_a_rule_holds() {
+    let rules = json!({"echo": {"arguments": {"text": {"allow": ["${GH_TOKEN}"]}}}, "run": {"arguments": {"password": {"allow": ["short"]}}}});
+    let gateway = ruled(rules).variable("GH_TOKEN", "not-for-clients").start();
+    assert_refused(&post_to(&gateway, "a", echo(1, "guess")).reply(), r#"one of "***""#);
+    assert_refused(&post_to(&gateway, "a", run(1, "", json!([]))).reply(), "Its rule is not shown");
 }
 
 #[test]
@@ -202,7 +224,7 @@ fn a_check_reports_each_rule_that_matches_no_tool_or_argument() {
     let expected = [
         "The tool run of server a is hidden, because a rule gives its name to another",
         "The rule a__nothing of caller ana matches no tool",
-        "In the rule echo of server a, txet matches no argument of echo, so a call without it is refused",
+        "In the rule echo of server a, txet matches no argument of echo, so such a call is refused",
         "The rule ehco of server a matches no tool",
     ];
     assert_eq!(findings, expected);

@@ -74,8 +74,9 @@ fn no_known_secret_is_in_a_line() {
     let callers = json!({"ana": {"token": "token-s3cret", "env": {"GH_TOKEN": "caller-s3cret"}}});
     let setup =
         with_callers(serving_with(entry), callers).arguments(["--auditFile", AUDIT, "--headerToEnv", "X-Own=OWN"]);
-    let gateway = setup.variable("OF_ENTRY", "entry-s3cret").variable("API_KEY", "fixed-s3cret").start();
-    let arguments = json!({"text": "entry-s3cret,token-s3cret/caller-s3cret header-s3cret", "password": "new-s3cret"});
+    let gateway = setup.variable("OF_ENTRY", "entry-s3cret-value").variable("API_KEY", "fixed-s3cret").start();
+    let arguments =
+        json!({"text": "entry-s3cret-value,token-s3cret/caller-s3cret header-s3cret", "password": "new-s3cret"});
     let request = call(1, "echo", arguments).to_string().replace("entry-", r"\u0065ntry-");
     content(
         &post_to(&gateway, "a", request).header("X-API-Key", "token-s3cret").header("X-Own", "header-s3cret").reply(),

@@ -2,11 +2,11 @@
 
 use super::handshake::Eras;
 use crate::hub::ports::Variables;
-use crate::mcp::header_rules::HeaderRules;
+use crate::mcp::schemas::KnownSchemas;
 
 #[derive(Default)]
 pub(super) struct Knowledge {
     pub eras: Eras,
     /// With the variables of the child that listed them.
-    pub header_rules: Option<(Variables, HeaderRules)>,
+    pub schemas: Option<(Variables, KnownSchemas)>,
 }

@@ -22,7 +22,7 @@ use crate::hub::ports::{
 };
 use crate::limits;
 use crate::mcp::handshake::{Greeting, Hello};
-use crate::mcp::header_rules::HeaderRules;
+use crate::mcp::schemas::KnownSchemas;
 use crate::mcp::version::Era;
 use crate::rpc::fault::Fault;
 use std::collections::{BTreeSet, VecDeque};
@@ -102,7 +102,7 @@ pub struct Link {
     /// What `--check` is told when the link has gone.
     pub(in crate::hub::pool) verdict: Option<Box<Result<Passed, String>>>,
     /// Of a caller's link, whose tools may differ from those of the server's other children.
-    pub(super) header_rules: Option<HeaderRules>,
+    pub(super) schemas: Option<KnownSchemas>,
     pub(super) hello: Option<Hello>,
     /// `None` while it waits for admission, or for a restart.
     pub(super) back: Option<BackLife>,
@@ -140,7 +140,7 @@ impl Link {
             variables,
             lease: Lease::new(role),
             verdict: None,
-            header_rules: None,
+            schemas: None,
             hello,
             back: None,
             ledger: Ledger::default(),

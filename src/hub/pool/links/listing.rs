@@ -1,4 +1,4 @@
-//! Reading a server's tools without keeping them: their schemas say which `Mcp-Param-*` headers a call has, their
+//! Reading a server's tools without keeping them: their schemas say which arguments and `Mcp-Param-*` headers a call has, their
 //! definitions are held against their pins, and `--check` counts them.
 
 use super::knowledge::Knowledge;
@@ -11,11 +11,11 @@ use crate::hub::ports::ToolCount;
 use crate::json;
 use crate::limits::{self, Share};
 use crate::mcp::handshake::Hello;
-use crate::mcp::header_rules::HeaderRules;
 use crate::mcp::lists::{Page, Pager};
 use crate::mcp::merged_names::merged_name;
 use crate::mcp::pins::Definitions;
 use crate::mcp::rules::ToolOutline;
+use crate::mcp::schemas::KnownSchemas;
 use crate::rpc::envelope::Envelope;
 use crate::rpc::fault::METHOD_NOT_FOUND;
 
@@ -41,7 +41,7 @@ impl Link {
             ..ToolCount::default()
         };
         let listing = ToolListing {
-            rules: HeaderRules::new(&cx.budget),
+            schemas: KnownSchemas::new(&cx.budget),
             count,
             pager: Pager::default(),
             charge: cx.budget.nothing(Pool::Reply),
@@ -80,9 +80,9 @@ impl Link {
             }
             Page::Last | Page::Repeat | Page::TooMany => {
                 if self.role() == Role::Caller {
-                    self.header_rules = Some(listing.rules);
+                    self.schemas = Some(listing.schemas);
                 } else {
-                    knowledge.header_rules = Some((self.variables().clone(), listing.rules));
+                    knowledge.schemas = Some((self.variables().clone(), listing.schemas));
                 }
                 return self.finish_listing(cx, listing.count, true);
             }
@@ -106,7 +106,7 @@ impl Link {
     fn read_tools(&self, cx: &Context, listing: &mut ToolListing, tools: &str) {
         let count = &mut listing.count;
         let access = self.config().tool_access(None);
-        count.is_cut_short |= listing.rules.learn(tools).is_err();
+        count.is_cut_short |= listing.schemas.learn(tools, cx.config.has_tool_rules).is_err();
         for tool in json::elements(tools) {
             if let Some(definitions) = count.definitions.as_mut().filter(|_| !count.is_cut_short) {
                 definitions.add_tool(tool, &cx.config.secrets);

@@ -6,8 +6,8 @@ use crate::hub::context::Context;
 use crate::hub::facts::{Listed, View};
 use crate::hub::ports::{OfferId, ToolCount};
 use crate::limits;
-use crate::mcp::header_rules::HeaderRules;
 use crate::mcp::lists::{ByKind, ListKind, Pager};
+use crate::mcp::schemas::KnownSchemas;
 
 /// Whether a running server's tools have been held against their pins.
 #[derive(PartialEq)]
@@ -21,7 +21,7 @@ pub(super) enum PinCheck {
 }
 
 pub(super) struct ToolListing {
-    pub rules: HeaderRules,
+    pub schemas: KnownSchemas,
     pub count: ToolCount,
     pub pager: Pager,
     /// For the definitions.

@@ -11,7 +11,7 @@ use crate::hub::context::Context;
 use crate::hub::facts::Role;
 use crate::hub::ports::{LinkId, ServerId, Variables};
 use crate::mcp::handshake::Hello;
-use crate::mcp::header_rules::HeaderRules;
+use crate::mcp::schemas::KnownSchemas;
 use crate::mcp::version::Era;
 use crate::rpc::fault::Fault;
 use std::rc::Rc;
@@ -85,23 +85,23 @@ impl Links {
         Ok((link, knowledge))
     }
 
-    /// Which `Mcp-Param-*` headers the link's tools have, if that is known.
-    pub fn header_rules<'a>(&'a self, link: &'a Link) -> Option<&'a HeaderRules> {
+    /// Which arguments and `Mcp-Param-*` headers the link's tools have, if that is known.
+    pub fn schemas<'a>(&'a self, link: &'a Link) -> Option<&'a KnownSchemas> {
         if link.role() == Role::Caller {
-            return link.header_rules.as_ref();
+            return link.schemas.as_ref();
         }
-        let (variables, rules) = self.knowledge.get(link.server())?.header_rules.as_ref()?;
+        let (variables, schemas) = self.knowledge.get(link.server())?.schemas.as_ref()?;
         let is_own_account =
             |own: &Variables| own.as_ref().and_then(|it| it.owner()).is_some_and(|it| link.config().tells_apart(it));
         let is_common = link.config().is_remote() && !is_own_account(variables) && !is_own_account(link.variables());
-        (variables == link.variables() || is_common).then_some(rules)
+        (variables == link.variables() || is_common).then_some(schemas)
     }
 
-    pub fn forget_header_rules(&mut self, server: ServerId) {
+    pub fn forget_schemas(&mut self, server: ServerId) {
         if let Some(knowledge) = self.knowledge.get_mut(server) {
-            knowledge.header_rules = None;
+            knowledge.schemas = None;
         }
-        self.links.values_mut().filter(|link| link.server() == server).for_each(|link| link.header_rules = None);
+        self.links.values_mut().filter(|link| link.server() == server).for_each(|link| link.schemas = None);
     }
 
     pub fn known_era(&self, server: ServerId) -> Option<Era> {

@@ -176,12 +176,12 @@ fn an_empty_cursor_is_followed_only_in_the_modern_era_and_never_round_in_a_circl
 }
 
 #[test]
-fn an_endless_list_is_cut_short_and_teaches_no_header_rules() {
+fn an_endless_list_is_cut_short_and_teaches_no_schemas() {
     let mut scene = Scene::ready(Era::Modern);
     scene.with_link(|link, cx| link.list_tools(cx));
     let last = (0..limits::TOOL_PAGES).map(|number| scene.answer_last(page(&number.to_string(), Some("more")))).last();
     assert!(matches!(last, Some(Progress::ToolsListed(survey)) if survey.is_cut_short));
-    assert!(scene.links.header_rules(scene.links.get(scene.link).unwrap()).is_none());
+    assert!(scene.links.schemas(scene.links.get(scene.link).unwrap()).is_none());
 }
 
 #[test]
