@@ -17,7 +17,7 @@ use crate::sys::procfs::{self, Ancestry};
 use crate::sys::sharing::{Sharing, TreeSize};
 use crate::sys::signals::Signals;
 use crate::sys::stdio::Inherited;
-use crate::sys::{chore, lookup, process, secrecy, signals, socket, spawn, warm};
+use crate::sys::{chore, lookup, process, secrecy, signals, socket, warm};
 use mio::net::{TcpListener, TcpStream, UnixStream};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
@@ -125,7 +125,7 @@ impl Linux {
     }
 
     pub fn exit_with_process(&mut self, pid: i32) -> io::Result<()> {
-        self.add(Endpoint::Pipe(spawn::open_pidfd(pid)?), WATCHED_PROCESS, Interest::READABLE).map(drop)
+        self.add(Endpoint::Pipe(process::open_pidfd(pid)?), WATCHED_PROCESS, Interest::READABLE).map(drop)
     }
 
     pub fn file_limit(&self) -> usize {
@@ -494,7 +494,7 @@ impl Os for Linux {
     }
 
     fn watch_exit(&mut self, pid: i32) -> Option<Handle> {
-        self.add(Endpoint::Pipe(spawn::open_pidfd(pid).ok()?), Token(Subject::Processes, 0), Interest::READABLE).ok()
+        self.add(Endpoint::Pipe(process::open_pidfd(pid).ok()?), Token(Subject::Processes, 0), Interest::READABLE).ok()
     }
 
     fn raise_oom_score(&mut self, leader: i32) {

@@ -1,7 +1,8 @@
 //! The system calls that change a file's mode, owner, times or extended attributes, none of which Landlock governs.
 
 use super::check;
-use super::waiter::{Pinned, WaitingThread};
+use super::pinned::Pinned;
+use super::waiter::WaitingThread;
 use std::ffi::{CString, c_int, c_long};
 use std::io;
 use std::os::unix::ffi::OsStringExt;

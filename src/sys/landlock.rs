@@ -1,7 +1,7 @@
 //! Builds the ruleset with which a child gives up the files, ports and processes that it was not granted.
 
 use super::check;
-use super::waiter::Pinned;
+use super::pinned::Pinned;
 use std::ffi::c_int;
 use std::fs::{self, File};
 use std::io;

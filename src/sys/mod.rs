@@ -14,6 +14,7 @@ pub mod lookup;
 pub mod note;
 pub mod notices;
 pub mod paths;
+pub mod pinned;
 pub mod pipes;
 pub mod process;
 pub mod procfs;

@@ -1,5 +1,10 @@
 //! Signalling and reaping children, and the gateway's own process settings.
 
+use super::check;
+use std::ffi::c_int;
+use std::fs::File;
+use std::io;
+use std::os::fd::FromRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -10,20 +15,26 @@ pub fn kill(pid: i32, signal: i32) {
     unsafe { libc::kill(pid, signal) };
 }
 
+/// A descriptor that becomes readable when the process exits. Old kernels and seccomp filters refuse it.
+pub fn open_pidfd(pid: i32) -> io::Result<File> {
+    // SAFETY: the call takes no pointers, and returns a new descriptor that nothing else owns.
+    unsafe { check(libc::syscall(libc::SYS_pidfd_open, pid, 0)).map(|fd| File::from_raw_fd(fd as c_int)) }
+}
+
 /// Of a process or a thread.
 pub fn session_of(pid: i32) -> Option<i32> {
     // SAFETY: the call takes no pointers.
-    super::check(unsafe { libc::getsid(pid) }).ok()
+    check(unsafe { libc::getsid(pid) }).ok()
 }
 
 pub fn group_of(pid: i32) -> Option<i32> {
     // SAFETY: the call takes no pointers.
-    super::check(unsafe { libc::getpgid(pid) }).ok()
+    check(unsafe { libc::getpgid(pid) }).ok()
 }
 
 pub fn has_members(group: i32) -> bool {
     // SAFETY: the call takes no pointers, and sends nothing.
-    super::check(unsafe { libc::kill(-group, 0) }).err().is_none_or(|error| error.raw_os_error() != Some(libc::ESRCH))
+    check(unsafe { libc::kill(-group, 0) }).err().is_none_or(|error| error.raw_os_error() != Some(libc::ESRCH))
 }
 
 /// A child that has exited. It stays a zombie, so its pid cannot be reused until `reap`.

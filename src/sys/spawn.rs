@@ -23,7 +23,7 @@ use super::{check, notices, raw, seccomp};
 use std::ffi::{CStr, c_int, c_void};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::ptr::NonNull;
 
@@ -186,12 +186,6 @@ impl Drop for Start {
 struct Loan {
     stack: Stack,
     handover: Handover,
-}
-
-/// A descriptor that becomes readable when the child exits. Old kernels and seccomp filters refuse it.
-pub fn open_pidfd(pid: i32) -> io::Result<File> {
-    // SAFETY: the call takes no pointers, and returns a new descriptor that nothing else owns.
-    unsafe { check(libc::syscall(libc::SYS_pidfd_open, pid, 0)).map(|fd| File::from_raw_fd(fd as c_int)) }
 }
 
 pub fn spawn(plan: &SpawnPlan) -> io::Result<NewProcess> {

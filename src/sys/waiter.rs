@@ -1,8 +1,9 @@
 //! The memory and the descriptors of a thread that waits for a ruling on its system call.
 
-use super::check;
 use super::notices::{CallChannel, SystemCall};
-use std::ffi::{CString, OsStr, OsString, c_int};
+use super::pinned::{Pinned, SocketKind};
+use super::{check, process, procfs};
+use std::ffi::{OsStr, OsString, c_int};
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
@@ -10,15 +11,6 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum SocketKind {
-    Tcp { is_v6: bool },
-    Udp { is_v6: bool },
-    Unix,
-    Netlink,
-    Other,
-}
 
 #[derive(Debug, PartialEq)]
 pub enum AskedAddress {
@@ -48,35 +40,6 @@ impl AskedAddress {
             },
             _ => Self::Other,
         })
-    }
-}
-
-/// A file that is open only as a place. What is judged and what is changed are then the same, whatever gets renamed.
-pub struct Pinned(pub File);
-
-impl Pinned {
-    fn open(folder: c_int, path: &Path, flags: c_int, resolve: u64) -> io::Result<Self> {
-        let name = CString::new(path.as_os_str().as_bytes())?;
-        let how = [(libc::O_PATH | libc::O_CLOEXEC | flags) as u64, 0, resolve];
-        // SAFETY: the call reads the name and that many bytes, and returns a new descriptor that nothing else owns.
-        unsafe {
-            let fd = libc::syscall(libc::SYS_openat2, folder, name.as_ptr(), how.as_ptr(), size_of_val(&how));
-            Ok(Self(File::from_raw_fd(check(fd)? as c_int)))
-        }
-    }
-
-    /// Fails if the path leads through a symbolic link.
-    pub fn without_links(path: &Path) -> io::Result<Self> {
-        Self::open(libc::AT_FDCWD, path, 0, libc::RESOLVE_NO_SYMLINKS)
-    }
-
-    /// A name that leads to this very file.
-    pub fn alias(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
-    }
-
-    pub fn real_path(&self) -> io::Result<PathBuf> {
-        fs::read_link(self.alias())
     }
 }
 
@@ -116,9 +79,12 @@ impl WaitingThread<'_> {
     }
 
     /// Of `bind` or `connect`.
+    fn address_bytes(&self) -> io::Result<Vec<u8>> {
+        self.bytes(1, usize::try_from(self.call.int(2)).unwrap_or(0).min(size_of::<libc::sockaddr_storage>()))
+    }
+
     pub fn address(&self) -> io::Result<AskedAddress> {
-        let length = usize::try_from(self.call.int(2)).unwrap_or(0).min(size_of::<libc::sockaddr_storage>());
-        AskedAddress::parse(&self.bytes(1, length)?).ok_or(io::Error::from_raw_os_error(libc::EINVAL))
+        AskedAddress::parse(&self.address_bytes()?).ok_or(io::Error::from_raw_os_error(libc::EINVAL))
     }
 
     /// What one of its descriptors, or `AT_FDCWD`, stands for.
@@ -144,23 +110,25 @@ impl WaitingThread<'_> {
 
     /// Of the descriptor in its first argument.
     pub fn socket_kind(&self) -> io::Result<SocketKind> {
-        let socket = self.descriptor(self.call.int(0))?;
-        let alias = CString::new(socket.alias().into_os_string().into_vec())?;
-        let mut name = [0_u8; 32];
-        // SAFETY: the call reads both strings, and writes at most that many bytes.
-        let length = unsafe {
-            libc::getxattr(alias.as_ptr(), c"system.sockprotoname".as_ptr(), name.as_mut_ptr().cast(), name.len())
-        };
-        let length = check(length).map_err(|_| io::Error::from_raw_os_error(libc::ENOTSOCK))?;
-        Ok(match &name[..length as usize] {
-            b"TCP\0" => SocketKind::Tcp { is_v6: false },
-            b"TCPv6\0" => SocketKind::Tcp { is_v6: true },
-            b"UDP\0" => SocketKind::Udp { is_v6: false },
-            b"UDPv6\0" => SocketKind::Udp { is_v6: true },
-            b"UNIX\0" | b"UNIX-STREAM\0" => SocketKind::Unix,
-            b"NETLINK\0" => SocketKind::Netlink,
-            _ => SocketKind::Other,
-        })
+        self.descriptor(self.call.int(0))?.socket_kind()
+    }
+
+    /// Makes its `connect` on its very socket, if that is for UDP and so cannot block. `None` where the gateway may not
+    /// borrow a descriptor, as in a container.
+    pub fn connect_own_datagram_socket(&self) -> Option<io::Result<()>> {
+        let pid = procfs::figure(&fs::read_to_string(self.in_proc("status")).ok()?, "Tgid:")?;
+        let process = process::open_pidfd(pid as i32).ok()?;
+        // SAFETY: the call takes no pointers, and returns a new descriptor that nothing else owns.
+        let socket = Pinned(unsafe {
+            let fd = libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), self.call.int(0), 0);
+            File::from_raw_fd(check(fd).ok()? as c_int)
+        });
+        // Another thread may have put a different socket there.
+        matches!(socket.socket_kind(), Ok(SocketKind::Udp { .. })).then_some(())?;
+        let address = self.address_bytes().ok()?;
+        // SAFETY: the call reads that many bytes.
+        let outcome = unsafe { libc::connect(socket.0.as_raw_fd(), address.as_ptr().cast(), address.len() as _) };
+        Some(check(outcome).map(drop))
     }
 
     /// Those of `open`, for the descriptor in its first argument.

@@ -7,8 +7,9 @@ use super::charter::Charter;
 use crate::reactor::egress::HostProxy;
 use crate::reactor::watching::Watching;
 use crate::sys::notices::Ruling;
+use crate::sys::pinned::{Pinned, SocketKind};
 use crate::sys::socket;
-use crate::sys::waiter::{AskedAddress, Pinned, SocketKind, WaitingThread};
+use crate::sys::waiter::{AskedAddress, WaitingThread};
 use mio::net::{TcpStream, UnixStream};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -91,7 +92,9 @@ pub fn connect(
                 return give_connection(thread, socket, flags);
             }
             (SocketKind::Udp { is_v6 }, address) => {
-                thread.replace_socket(&datagram_socket(is_v6, &address)?, flags)?;
+                // A program often binds and watches such a socket before it connects it.
+                let replace = || thread.replace_socket(&datagram_socket(is_v6, &address)?, flags);
+                thread.connect_own_datagram_socket().unwrap_or_else(replace)?;
                 Ruling::Return(0)
             }
             // Such a socket speaks to the kernel already.
