@@ -80,6 +80,7 @@ impl Share {
     pub const TRIMMED_CONNECTIONS: Self = Self(4);
     pub const OFFERS: Self = Self(4);
     pub const PINS: Self = Self(4);
+    pub const TUNNELS: Self = Self(4);
     pub const CONNECTIONS: Self = Self(8);
     pub const TLS_CONNECTIONS: Self = Self(12);
 

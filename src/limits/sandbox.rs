@@ -19,6 +19,9 @@ pub const TUNNELS_A_TREE: usize = 256;
 pub const TUNNELS: usize = 4096;
 /// Beside its record. A tunnel's data waits in the kernel.
 pub const TUNNEL_BYTES: usize = 2 * KIB;
+/// What the kernel may take in for a tunnel from the host, and from the child. It doubles these for its own records.
+pub const TUNNEL_HOST_WINDOW: usize = 192 * KIB;
+pub const TUNNEL_CHILD_WINDOW: usize = 64 * KIB;
 /// How long a tunnel that one side has closed may be silent.
 pub const HALF_CLOSED_TUNNEL: Duration = Duration::from_secs(60);
 /// Of DNS.

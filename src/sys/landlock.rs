@@ -8,7 +8,9 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::path::{Path, PathBuf};
 
-/// The first version that governs truncating a file. It came with Linux 6.2.
+/// The first version that lets a file move to another folder. It came with Linux 5.19.
+pub const MOVES_VERSION: u32 = 2;
+/// The first that governs truncating a file. It came with Linux 6.2.
 pub const TRUNCATION_VERSION: u32 = 3;
 /// The first that governs TCP ports, from Linux 6.7 on.
 pub const PORTS_VERSION: u32 = 4;
@@ -45,7 +47,7 @@ pub fn version() -> io::Result<u32> {
 fn file_rights(version: u32) -> u64 {
     let count = match version {
         ..=1 => 13,
-        2 => 14,
+        MOVES_VERSION => 14,
         TRUNCATION_VERSION..=4 => 15,
         5..UNIX_SOCKETS_VERSION => 16,
         UNIX_SOCKETS_VERSION.. => 17,

@@ -11,6 +11,7 @@ pub mod container;
 pub mod folders;
 pub mod landlock;
 pub mod lookup;
+pub mod moves;
 pub mod note;
 pub mod notices;
 pub mod paths;

@@ -1,7 +1,7 @@
 //! The system calls that would get past Landlock. A sandbox refuses them, or passes them to the gateway.
 
-use super::attributes;
 use super::landlock::{TRUNCATION_VERSION, UNIX_SOCKETS_VERSION};
+use super::{attributes, moves};
 pub use libc::sock_filter as Instruction;
 use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET};
 use std::ffi::c_long;
@@ -45,6 +45,8 @@ pub struct Duties {
     pub listening: bool,
     /// Of any file, for reading.
     pub openings: bool,
+    /// Renames and hard links.
+    pub moves: bool,
 }
 
 pub fn is_available() -> bool {
@@ -169,13 +171,21 @@ fn no_ioctls_for(duties: Duties) -> Code {
     on(libc::SYS_ioctl, &[argument(1), refusals, allow()])
 }
 
+/// The gateway may be the last to close a child's socket, and would then wait for as long as the child has chosen.
+fn no_lingering() -> Code {
+    let succeed = refuse(0);
+    let of_socket = [argument(2), is(libc::SO_LINGER, &[succeed]), allow()];
+    on(libc::SYS_setsockopt, &[argument(1), is(libc::SOL_SOCKET, &of_socket), allow()])
+}
+
 fn asking(duties: Duties) -> Code {
     let has_sockets = duties.unix_sockets || duties.connections;
     let sockets =
         [(libc::SYS_connect, has_sockets), (libc::SYS_bind, has_sockets), (libc::SYS_listen, duties.listening)];
     let sockets = sockets.into_iter().filter_map(|(call, is_asked)| is_asked.then_some(call));
-    let calls = attributes::calls().filter(|_| duties.attributes).chain(sockets);
-    let mut code: Vec<Code> = calls.map(|call| on(call, &[ask()])).collect();
+    let of_files = attributes::calls().filter(|_| duties.attributes).chain(moves::calls().filter(|_| duties.moves));
+    let mut code: Vec<Code> = of_files.chain(sockets).map(|call| on(call, &[ask()])).collect();
+    code.extend(has_sockets.then(no_lingering));
     if duties.attributes {
         code.extend(attributes::MISSING_CALLS.iter().map(|&call| on(call, &[refuse(libc::ENOSYS)])));
     }
@@ -251,11 +261,10 @@ pub fn filter(sockets: Sockets, landlock_version: u32, duties: Duties) -> Code {
     if landlock_version < TRUNCATION_VERSION {
         code.push(no_truncation_by_name());
     }
-    if !has_unix_sockets {
-        // One of a pair of datagram sockets can still send to any address.
-        let connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].map(|kind| is(kind, &[allow()])).concat();
-        code.push(on(libc::SYS_socketpair, &[kind(), connected, denied()]));
-    }
+    // One of a pair of datagram sockets can still send to any address.
+    let connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].map(|kind| is(kind, &[allow()])).concat();
+    let pair = if has_unix_sockets { allow() } else { [kind(), connected, denied()].concat() };
+    code.push(on(libc::SYS_socketpair, &[argument(0), is(AF_UNIX, &[pair]), denied()]));
     if matches!(sockets, Sockets::NoHiddenTcp | Sockets::TcpAndUdp | Sockets::Tcp) {
         // TCP Fast Open connects without the call that Landlock checks.
         for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {

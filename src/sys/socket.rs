@@ -7,6 +7,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
+/// Otherwise the kernel holds megabytes for each stalled reader, outside the budget.
+const UNSENT_BYTES: c_int = 128 * 1024;
+
 fn set(socket: &impl AsRawFd, level: c_int, option: c_int, value: c_int) -> io::Result<()> {
     let length = size_of::<c_int>() as libc::socklen_t;
     // SAFETY: the option reads one int.
@@ -18,8 +21,7 @@ pub fn tune(socket: &impl AsRawFd) {
     let seconds = limits::KEEP_ALIVE.as_secs() as c_int;
     for (level, option, value) in [
         (libc::IPPROTO_TCP, libc::TCP_NODELAY, 1),
-        // Otherwise the kernel holds megabytes for each stalled reader, outside the budget.
-        (libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, 128 * 1024),
+        (libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, UNSENT_BYTES),
         // These find a peer that vanished without closing.
         (libc::IPPROTO_TCP, libc::TCP_USER_TIMEOUT, limits::WRITE_TIMEOUT.as_millis() as c_int),
         (libc::SOL_SOCKET, libc::SO_KEEPALIVE, 1),
@@ -34,6 +36,12 @@ pub fn tune(socket: &impl AsRawFd) {
 pub fn tune_for_child(socket: &impl AsRawFd) {
     set(socket, libc::IPPROTO_TCP, libc::TCP_NODELAY, 1).ok();
     set(socket, libc::SOL_SOCKET, libc::SO_KEEPALIVE, 1).ok();
+}
+
+/// For a socket whose input may wait for long, and would grow to megabytes meanwhile.
+pub fn bound_buffers(socket: &impl AsRawFd, unread_bytes: usize) {
+    set(socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, UNSENT_BYTES).ok();
+    set(socket, libc::SOL_SOCKET, libc::SO_RCVBUF, unread_bytes as c_int).ok();
 }
 
 /// A name lookup then hears at once that its server cannot be reached.

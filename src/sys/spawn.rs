@@ -297,9 +297,12 @@ unsafe fn enter_sandbox(SandboxHandover { layers, filter, warden }: &SandboxHand
         for layer in layers {
             call(libc::SYS_landlock_restrict_self, [*layer])?;
         }
-        let flags = if warden.is_some() { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as usize } else { 0 };
-        let channel =
-            call(libc::SYS_seccomp, [libc::SECCOMP_SET_MODE_FILTER as usize, flags, &raw const program as usize])?;
+        let install = |flags: libc::c_ulong| {
+            call(libc::SYS_seccomp, [libc::SECCOMP_SET_MODE_FILTER as usize, flags as _, &raw const program as usize])
+        };
+        let flags = if warden.is_some() { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
+        // From Linux 5.19 on, a signal does not interrupt a call that the gateway has begun to make.
+        let channel = install(flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV).or_else(|_| install(flags))?;
         // The child's own copy closes at its exec.
         warden.map_or(Ok(0), |socket| notices::send_channel(socket, channel))
     }

@@ -17,6 +17,9 @@ import { eventually, test } from './support/test.mjs';
 const SLOW = { timeout: 180_000 };
 const tool = (path) => join(checkout, 'target/tools', path);
 
+/** Tells the gateway that Landlock has its first version, as on Ubuntu 22.04. The kernel then enforces that version. */
+const FIRST_LANDLOCK = ['strace', '-D', '-o', '/dev/null', '-e', 'inject=landlock_create_ruleset:retval=1:when=1'];
+
 /** On a kernel that cannot give a sandbox, each test shows instead that the gateway refuses to start. */
 function sandboxTest(name, body, options) {
   const run = async (scope) => {
@@ -28,9 +31,9 @@ function sandboxTest(name, body, options) {
 }
 
 /** Returns a function that opens a session. */
-async function sandboxed(scope, flags, server, env) {
+async function sandboxed(scope, flags, server, env, launcher = []) {
   // npx would find the servers that are installed here.
-  const elsewhere = ['env', '--chdir', '/', tidegate];
+  const elsewhere = ['env', '--chdir', '/', ...launcher, tidegate];
   const argv = [
     ...elsewhere,
     '--host',
@@ -44,6 +47,9 @@ async function sandboxed(scope, flags, server, env) {
     ...server,
   ];
   const gateway = await startListener(scope, 'the gateway', argv, { env });
+  // The launcher's strace has done its work, and would only slow the gateway down.
+  const [, tracer] = /^TracerPid:\s*(\d+)/m.exec(readFileSync(`/proc/${gateway.child.pid}/status`, 'utf8'));
+  if (launcher === FIRST_LANDLOCK) process.kill(Number(tracer) || assert.fail('nothing traces it'), 'SIGKILL');
   return () => connect(scope, over.streamableHttp(gateway.origin));
 }
 
@@ -116,6 +122,36 @@ sandboxTest(
   },
   SLOW,
 );
+
+sandboxTest(
+  "uvx fetches the git server with Landlock's first version",
+  async (scope) => {
+    const [pin] = /^mcp-server-git==\S+/m.exec(readFileSync(join(interop, 'python/git.txt'), 'utf8'));
+    const folder = repository(scope);
+    const server = [tool('uv/bin/uvx'), pin];
+    const open = await sandboxed(scope, ['--allowWrite', folder], server, forFetching(scope), FIRST_LANDLOCK);
+    await assertGitWorks(await open(), folder);
+  },
+  SLOW,
+);
+
+sandboxTest("with Landlock's first version, a file moves only between folders that can be written", async (scope) => {
+  const top = scope.temporaryDirectory();
+  ['open/inner', 'shown'].forEach((folder) => mkdirSync(join(top, folder), { recursive: true }));
+  ['open/a', 'open/b', 'shown/c'].forEach((file) => writeFileSync(join(top, file), ''));
+  const attempts = `cd ${top}; ln -s ../shown open/way; ln -s ../shown/c open/link
+    ln open/a open/inner/linked; ln shown/c open/c; ln open/way/c open/d; ln -L open/link open/inner/e; ln open/a shown/a
+    exec "$@"`;
+  const server = ['sh', '-c', attempts, 'sh', serverNode, mcpPackage('server-filesystem/dist/index.js'), top];
+  const flags = ['--allowWrite', join(top, 'open'), '--allowRead', top, interop, serverNode];
+  const client = await (await sandboxed(scope, flags, server, {}, FIRST_LANDLOCK))();
+  const move = (from, to) => callText(client, 'move_file', { source: join(top, from), destination: join(top, to) });
+  await move('open/a', 'open/inner/a');
+  await assert.rejects(move('open/b', 'shown/b'), /EXDEV|EACCES/);
+  await assert.rejects(move('shown/c', 'open/c'), /EXDEV|EACCES/);
+  const names = ['open', 'open/inner', 'shown'].map((folder) => readdirSync(join(top, folder)).sort().join(' '));
+  assert.deepEqual(names, ['b inner link way', 'a linked', 'c']);
+});
 
 const OWN_NETWORK = `ip link set lo up; ip address add 11.0.0.1/32 dev lo; mount --bind "$0" /etc/hosts; exec "$@"`;
 

@@ -149,6 +149,12 @@ impl WantedConfinement {
             // `check` has seen that the list is empty.
             if matches!(sandbox.network, Network::Hosts(_)) && !sandbox.means.has_warden {
                 sandbox.network = Network::None;
+                if !registries::of(&launch).is_empty() {
+                    log::warn!(
+                        "Server {server} has no network, even for its launcher, since this system does not let the \
+                         gateway answer a child's system calls; give allowNet 443 if it must be fetched"
+                    );
+                }
             }
             if let Network::Hosts(list) = &sandbox.network {
                 sandbox.hosts = Some(Rc::new(HostRules {

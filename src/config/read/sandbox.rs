@@ -13,9 +13,9 @@ use crate::config::settings::catalog::NO_CATALOG_FILE;
 use crate::sys::landlock::{self, PathAccess};
 use crate::sys::users::User;
 use crate::sys::{notices, seccomp};
-use std::fs;
 use std::path::PathBuf;
 use std::sync::LazyLock;
+use std::{fs, io};
 
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /proc /sys/devices/system/cpu /sys/fs/cgroup \
     /sys/kernel/mm/transparent_hugepage /dev/random /dev/urandom /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf \
@@ -28,9 +28,10 @@ const DEVICES: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
 
 pub fn check_kernel() -> Result<SandboxMeans, String> {
     static HAS_WARDEN: LazyLock<bool> = LazyLock::new(notices::are_available);
+    static LANDLOCK: LazyLock<io::Result<u32>> = LazyLock::new(landlock::version);
     let needs = "--sandbox needs Landlock";
-    match landlock::version() {
-        Ok(landlock) if seccomp::is_available() => Ok(SandboxMeans { landlock, has_warden: *HAS_WARDEN }),
+    match &*LANDLOCK {
+        &Ok(landlock) if seccomp::is_available() => Ok(SandboxMeans { landlock, has_warden: *HAS_WARDEN }),
         Ok(_) => Err("--sandbox needs seccomp filters, on x86_64, aarch64 or 32-bit ARM".into()),
         Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
             Err(format!("{needs}, and it is switched off; add landlock to the kernel's lsm= option"))

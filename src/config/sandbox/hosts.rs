@@ -110,7 +110,7 @@ pub struct HostList {
 /// Why a host is open.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HostLeave {
-    /// Its addresses have yet to be seen to be public.
+    /// Its addresses have yet to be seen to be public, or on the list.
     Name,
     Address,
     /// Only while the launcher runs. A registry is often a mirror in a private network.
@@ -140,7 +140,9 @@ impl HostRules {
             return Some(HostLeave::Registry);
         }
         let leave = if is_address(host) { HostLeave::Address } else { HostLeave::Name };
-        self.list.allowed.iter().any(opens).then_some(leave)
+        let is_own_address =
+            |address| !is_address(host) && is_localhost(host) && self.judge(address, port, false).is_some();
+        (self.list.allowed.iter().any(opens) || ["127.0.0.1", "::1"].into_iter().any(is_own_address)).then_some(leave)
     }
 
     pub fn describe(&self) -> String {

@@ -14,6 +14,7 @@ pub struct PlainRequest {
     headers: Vec<u8>,
     /// `None` if it has chunks, or leaves HTTP.
     pub body_bytes: Option<u64>,
+    pub is_upgrade: bool,
 }
 
 pub struct ProxyRequest {
@@ -33,6 +34,9 @@ pub fn parse(input: &[u8]) -> Result<Option<ProxyRequest>, &'static str> {
     };
     let method = request.method.unwrap_or_default();
     let target = request.path.unwrap_or_default();
+    if method.eq_ignore_ascii_case("TRACE") {
+        return Err("TRACE is not passed on, since another proxy would send its password back");
+    }
     let is_tunnel = method == "CONNECT";
     let url = if is_tunnel { parse_url(&format!("https://{target}")) } else { parse_url(target) };
     let url = url.map_err(|_| "it names no host")?;
@@ -60,7 +64,7 @@ impl PlainRequest {
         }
         headers.extend(if is_upgrade { "Connection: upgrade\r\n\r\n" } else { "Connection: close\r\n\r\n" }.bytes());
         let has_length = !is_upgrade && values("transfer-encoding").next().is_none();
-        Ok(Self { method: method.into(), target, headers, body_bytes: has_length.then_some(length) })
+        Ok(Self { method: method.into(), target, headers, body_bytes: has_length.then_some(length), is_upgrade })
     }
 
     /// As it goes to its host, or to another proxy.
@@ -112,8 +116,10 @@ mod tests {
         assert!((0..text.len()).all(|length| matches!(parse(&text[..length]), Ok(None))));
         assert!(parse(text).unwrap().is_some_and(|it| it.plain.is_none() && it.origin.port == 5432));
         let long = format!("GET http://a.test HTTP/1.1\r\nA: {}", "a".repeat(limits::HEAD_BYTES));
+        let trace = "TRACE http://a.test HTTP/1.1\r\n\r\n";
         let twice = "GET http://a.test HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n";
-        for text in ["\x16\x03\x01", "GET / HTTP/1.1\r\n\r\n", "CONNECT 127.1:80 HTTP/1.1\r\n\r\n", &long, twice] {
+        for text in ["\x16\x03\x01", "GET / HTTP/1.1\r\n\r\n", "CONNECT 127.1:80 HTTP/1.1\r\n\r\n", &long, twice, trace]
+        {
             assert!(parse(text.as_bytes()).is_err(), "{text:.40}");
         }
     }

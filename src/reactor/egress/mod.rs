@@ -16,11 +16,12 @@ pub use pass::Pass;
 use super::watching::{Watched, Watching};
 use crate::base::Time;
 use crate::base::arena::{Arena, Key, keys};
+use crate::base::budget::Budget;
 use crate::base::timers::Timers;
 use crate::config::remote::UrlOrigin;
 use crate::config::sandbox::hosts::PROXY_ADDRESS;
 use crate::fetch::names::NameCache;
-use crate::limits;
+use crate::limits::{self, Share};
 use crate::sys::{lookup, socket};
 use mio::net::{TcpListener, TcpStream};
 use std::collections::BTreeMap;
@@ -56,12 +57,12 @@ pub struct HostProxy {
 }
 
 impl HostProxy {
-    pub fn new(most_tunnels: usize) -> Self {
+    pub fn new(most_tunnels: usize, budget: &Budget) -> Self {
         Self {
             door: None,
             expected: BTreeMap::new(),
             tunnels: Arena::default(),
-            most_tunnels,
+            most_tunnels: most_tunnels.min(budget.share(Share::TUNNELS) / Tunnel::BYTES),
             timers: Timers::default(),
             restless: Vec::new(),
             lookups: Arena::default(),
@@ -85,7 +86,7 @@ impl HostProxy {
             }
         };
         let has_room = pass.tunnels.get() < limits::TUNNELS_A_TREE && self.tunnels.len() < self.most_tunnels;
-        let charge = watching.budget.waiting_record(size_of::<Tunnel>() + limits::TUNNEL_BYTES).filter(|_| has_room);
+        let charge = watching.budget.waiting_record(Tunnel::BYTES).filter(|_| has_room);
         let Some(charge) = charge else {
             pass.log_refusal("another host", "the proxy has no room for more connections");
             return Err(io::Error::from_raw_os_error(libc::ENOBUFS));
@@ -132,6 +133,7 @@ impl HostProxy {
             && watching.watch(&near, Watched::Tunnel, id.index()).is_ok()
         {
             socket::tune_for_child(&near);
+            socket::bound_buffers(&near, limits::TUNNEL_CHILD_WINDOW);
             tunnel.near = Some(near);
             self.restless.push(id);
         }

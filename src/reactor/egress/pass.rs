@@ -3,12 +3,13 @@
 use crate::base::budget::{Budget, Charge};
 use crate::base::text::clip;
 use crate::config::sandbox::hosts::{FIRST_STAND_IN, HostLeave, HostRules};
+use crate::fetch::names::is_public;
 use crate::limits;
 use crate::reactor::learning;
 use crate::sys::note::Note;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 
 pub(super) const NOT_ALLOWED: &str = "allowNet does not open it";
@@ -71,6 +72,16 @@ impl Pass {
         leave.inspect_err(|reason| self.log_refusal(&format!("{host}, port {port}"), reason))
     }
 
+    /// Whether an open name may stand for this address.
+    pub(super) fn may_lead_to(&self, address: IpAddr, port: u16) -> bool {
+        is_public(address) || self.rules.judge(&address.to_canonical().to_string(), Some(port), false).is_some()
+    }
+
+    /// Whether a connection that has reached `address` would be open without the launcher's leave.
+    pub(super) fn is_on_list(&self, host: &str, address: SocketAddr) -> bool {
+        self.rules.judge(host, Some(address.port()), false).is_some() && self.may_lead_to(address.ip(), address.port())
+    }
+
     /// `place` may be any text of the child's.
     pub(super) fn log_refusal(&self, place: &str, reason: &str) {
         let place = clip(place, limits::REFUSED_HOST_BYTES).escape_debug();
@@ -124,6 +135,20 @@ pub(super) mod tests {
         assert_eq!((pass.name_of(lost.into()), pass.stand_ins.borrow().len()), (None, limits::STAND_INS));
         drop(pass);
         assert_eq!(budget.total_used(), 0);
+    }
+
+    #[test]
+    fn a_name_leads_to_a_private_address_only_if_that_is_on_the_list() {
+        let pass = pass_for("10.0.0.1:80");
+        let places = [("11.0.0.1", 81), ("10.0.0.1", 80), ("10.0.0.1", 81), ("10.0.0.2", 80)];
+        assert_eq!(places.map(|(ip, port)| pass.may_lead_to(ip.parse().unwrap(), port)), [true, true, false, false]);
+    }
+
+    #[test]
+    fn a_registry_that_is_on_the_list_stays_open_only_at_a_public_address() {
+        let is_on_list = |host, address: &str| pass_for("a.test").is_on_list(host, address.parse().unwrap());
+        assert!(is_on_list("a.test", "11.0.0.1:443"));
+        assert!(!is_on_list("a.test", "10.0.0.1:443") && !is_on_list("b.test", "11.0.0.1:443"));
     }
 
     #[test]

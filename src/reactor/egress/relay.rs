@@ -19,6 +19,8 @@ pub struct Relay {
     pub preface: Vec<u8>,
     /// How much more is passed on, if not all. The rest is dropped.
     pub allowance: Option<u64>,
+    /// It is put in after the first line of the input.
+    pub second_line: Option<&'static [u8]>,
     pub has_ended: bool,
 }
 
@@ -49,6 +51,8 @@ impl Relay {
                 self.has_ended = true;
                 return to.map_or(Ok(()), |to| to.shutdown(Shutdown::Write)).map(|()| false);
             };
+            let line_end = self.second_line.and_then(|_| memchr::memchr(b'\n', &scratch[..count])).map(|at| at + 1);
+            let count = line_end.unwrap_or(count);
             let wanted = self.allowance.map_or(count, |left| left.min(count as u64) as usize);
             let taken = match to.filter(|_| wanted > 0) {
                 Some(mut to) => {
@@ -59,6 +63,10 @@ impl Relay {
                 None => count,
             };
             from.read_exact(&mut scratch[..taken])?;
+            if let Some(line) = self.second_line.take_if(|_| line_end == Some(taken)) {
+                self.preface = line.into();
+                return Ok(true);
+            }
         }
         Ok(true)
     }

@@ -10,9 +10,9 @@ use crate::base::budget::Charge;
 use crate::base::timers::Timer;
 use crate::config::remote::{Route, UrlOrigin};
 use crate::config::sandbox::hosts::HostLeave;
-use crate::fetch::names::{is_public, may_be_public};
+use crate::fetch::names::may_be_public;
 use crate::fetch::request::tunnel_request;
-use crate::limits;
+use crate::limits::{self, Share};
 use crate::reactor::watching::{Watched, Watching};
 use crate::sys::socket;
 use mio::net::TcpStream;
@@ -34,7 +34,7 @@ pub enum Manner {
 pub struct Trip {
     route: Rc<Route>,
     manner: Manner,
-    /// The host's addresses have yet to be seen to be public.
+    /// The host's addresses have yet to be seen to be public, or on the list.
     needs_vetting: bool,
     untried: Vec<IpAddr>,
 }
@@ -84,6 +84,8 @@ impl Drop for Tunnel {
 }
 
 impl Tunnel {
+    pub const BYTES: usize = size_of::<Self>() + limits::TUNNEL_BYTES;
+
     pub fn new(index: usize, pass: Rc<Pass>, stage: TunnelStage, charge: Charge, now: Time) -> Self {
         pass.tunnels.update(|count| count + 1);
         Self {
@@ -112,7 +114,7 @@ impl Tunnel {
             // Each step leaves the next stage behind, or else the tunnel is relaying.
             let step = match std::mem::replace(&mut self.stage, TunnelStage::Relaying) {
                 TunnelStage::Naming => self.answer_query(scratch, watching).map(Some),
-                TunnelStage::Asking => self.read_request(scratch, watching.now),
+                TunnelStage::Asking => self.read_request(scratch, watching),
                 TunnelStage::Leaving(origin, leave) => Ok(self.set_out(origin, leave, Manner::Direct, watching.now)),
                 TunnelStage::Resolving(trip) => Ok(self.wait_in(TunnelStage::Resolving(trip), TunnelNeed::Addresses)),
                 TunnelStage::Connecting(trip) => Ok(self.check_connection(trip, watching)),
@@ -145,7 +147,8 @@ impl Tunnel {
         near.read_exact(&mut scratch[..length]).map(|()| TunnelNeed::AnotherTurn)
     }
 
-    fn read_request(&mut self, scratch: &mut [u8], now: Time) -> io::Result<Option<TunnelNeed>> {
+    fn read_request(&mut self, scratch: &mut [u8], watching: &Watching) -> io::Result<Option<TunnelNeed>> {
+        let now = watching.now;
         let mut near = self.near.as_ref().ok_or(io::ErrorKind::NotConnected)?;
         let request = match heads::parse(peek(near, &mut scratch[..limits::HEAD_BYTES])?) {
             Ok(Some(request)) => request,
@@ -156,9 +159,12 @@ impl Tunnel {
             }
         };
         near.read_exact(&mut scratch[..request.head_bytes])?;
+        // A plain request's head is kept until it has been sent, and the tunnel's own charge covers a usual one.
+        let excess = request.plain.as_ref().map_or(0, |_| request.head_bytes.saturating_sub(limits::TUNNEL_BYTES));
+        let has_room = excess == 0 || watching.budget.fits(excess, Share::UNRATIONED);
         let manner = request.plain.map_or(Manner::Connect, Manner::Plain);
         Ok(match self.pass.judge(&request.origin.host, request.origin.port) {
-            Ok(_) if !self.charge.try_add(request.head_bytes) => {
+            Ok(_) if !(has_room && self.charge.try_add(excess)) => {
                 self.turn_back(&manner, "503 Service Unavailable", "the gateway has no memory for it", now)
             }
             Ok(leave) => self.set_out(request.origin, leave, manner, now),
@@ -186,8 +192,8 @@ impl Tunnel {
         let TunnelStage::Resolving(mut trip) = stage else { return self.stage = stage };
         trip.untried = addresses.to_vec();
         if std::mem::take(&mut trip.needs_vetting) {
-            let host = &trip.route.origin.host;
-            trip.untried.retain(|&address| is_public(address));
+            let UrlOrigin { host, port, .. } = &trip.route.origin;
+            trip.untried.retain(|&address| self.pass.may_lead_to(address, *port));
             let is_private = match trip.route.proxy {
                 // That proxy chooses among the addresses, and may know names that this machine does not.
                 Some(_) => trip.untried.len() < addresses.len() || !may_be_public(host),
@@ -231,6 +237,10 @@ impl Tunnel {
             return self.wait_in(TunnelStage::Connecting(trip), TunnelNeed::Event);
         }
         socket::tune(far);
+        socket::bound_buffers(far, limits::TUNNEL_HOST_WINDOW);
+        if trip.route.proxy.is_none() {
+            self.is_to_registry &= !far.peer_addr().is_ok_and(|at| self.pass.is_on_list(&trip.route.origin.host, at));
+        }
         let Some(request) = tunnel_request(&trip.route) else { return self.begin_relaying(&trip) };
         self.up.preface = request.into_bytes();
         self.due = Some(watching.now + limits::CONNECT_TIMEOUT);
@@ -257,6 +267,8 @@ impl Tunnel {
                 let proxy = route.proxy.as_ref().filter(|_| !route.origin.is_tls);
                 self.up.preface = request.head(&UrlOrigin { is_tls: false, ..route.origin.clone() }, proxy);
                 self.up.allowance = request.body_bytes;
+                // A host may close without saying so, and the child's next request would then be lost.
+                self.down.second_line = (!request.is_upgrade).then_some(b"Connection: close\r\n");
             }
         }
         None
@@ -268,6 +280,9 @@ impl Tunnel {
             self.up.drop_the_rest();
             true
         });
+        if self.up.preface.is_empty() {
+            self.charge.set(Self::BYTES);
+        }
         let has_more_down = self.down.pump(self.far.as_ref(), self.near.as_ref(), scratch)?;
         if self.up.has_ended || self.down.has_ended {
             self.due = Some(now + limits::HALF_CLOSED_TUNNEL);

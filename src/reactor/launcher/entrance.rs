@@ -5,7 +5,7 @@ use crate::config::sandbox::hosts::{AXIOS_VARIABLE, proxy_url};
 use crate::config::sandbox::promises::Promise;
 use crate::config::sandbox::{Network, Sandbox};
 use crate::reactor::warden::charter::{Charter, resolver_file};
-use crate::sys::landlock::{PathAccess, Ruleset, UNIX_SOCKETS_VERSION};
+use crate::sys::landlock::{MOVES_VERSION, PathAccess, Ruleset, UNIX_SOCKETS_VERSION};
 use crate::sys::seccomp::{self, Duties, Sockets};
 use crate::sys::users::User;
 use std::ffi::{CStr, CString, NulError};
@@ -63,6 +63,7 @@ fn duties(sandbox: &Sandbox, open_port: Option<u16>) -> Duties {
         connections,
         listening: connections && !may_listen,
         openings: sandbox.may_lose_resolver(),
+        moves: means.landlock < MOVES_VERSION,
     }
 }
 

@@ -1,8 +1,9 @@
-//! A file's attributes change only where its content could, and the resolver's file stays open when it is replaced.
+//! A file's attributes and place change only where its content could, and the resolver's file stays open when it is replaced.
 
 use super::charter::{Charter, resolver_file};
 use crate::config::sandbox::RESOLVER_FILE;
 use crate::sys::attributes::AttributeChange;
+use crate::sys::moves::{FileMove, FolderEntry};
 use crate::sys::notices::Ruling;
 use crate::sys::waiter::WaitingThread;
 use std::fs::File;
@@ -18,6 +19,15 @@ pub fn change_attribute(thread: &WaitingThread, charter: &Charter) -> io::Result
             return Ok(Ruling::Fail(libc::EACCES));
         }
         change.make().map(|()| Ruling::Return(0))
+    })
+}
+
+/// What the gateway does not do is left to Landlock, which allows only a move within one folder.
+pub fn move_file(thread: &WaitingThread, charter: &Charter) -> io::Result<Ruling> {
+    let may_change = |entry: &FolderEntry| entry.folder.real_path().is_ok_and(|folder| charter.may_change(&folder));
+    charter.as_child(|| match FileMove::asked_by(thread) {
+        Some(asked) if may_change(&asked.from) && may_change(&asked.to) => asked.make().map(|()| Ruling::Return(0)),
+        _ => Ok(Ruling::Proceed),
     })
 }
 

@@ -17,8 +17,8 @@ use crate::base::arena::{Arena, Key, keys};
 use crate::base::budget::Charge;
 use crate::limits;
 use crate::sys::notices::{CallChannel, Heard, Ruling, SystemCall};
-use crate::sys::seccomp;
 use crate::sys::waiter::WaitingThread;
+use crate::sys::{moves, seccomp};
 use charter::Charter;
 use mio::net::TcpStream;
 use sockets::Connecting;
@@ -159,7 +159,7 @@ impl Warden {
             libc::SYS_listen => sockets::listen(&thread, charter),
             libc::SYS_connect => {
                 if charter.pass.is_some() && self.proxy.is_none() {
-                    self.proxy = Some(Box::new(HostProxy::new(self.most_tunnels)));
+                    self.proxy = Some(Box::new(HostProxy::new(self.most_tunnels, watching.budget)));
                 }
                 match sockets::connect(&thread, charter, self.proxy.as_deref_mut(), watching) {
                     Ok(Connecting::Blocked(socket)) => return self.await_connect(id, call.id, socket, watching),
@@ -167,6 +167,7 @@ impl Warden {
                     Err(error) => Err(error),
                 }
             }
+            number if moves::calls().any(|other| other == number) => files::move_file(&thread, charter),
             number => match (seccomp::opening_flags_argument(number), seccomp::recipient_argument(number)) {
                 (Some(flags), _) => Ok(files::open(&thread, flags, charter)),
                 (_, Some(recipient)) => Ok(signals::judge(&call, call.int(recipient), *leader)),

@@ -23,6 +23,7 @@ impl MockHost {
         let heads = Arc::new(Mutex::new(Vec::new()));
         let noted = heads.clone();
         let serve = move |mut socket: TcpStream| {
+            socket.set_nodelay(true)?;
             let mut input = BufReader::new(socket.try_clone()?);
             let mut head = String::new();
             while !head.ends_with("\r\n\r\n") && input.read_line(&mut head)? > 0 {}
@@ -75,6 +76,7 @@ fn a_child_reaches_the_hosts_on_its_list_by_every_way_and_no_other_by_any() {
         ("listen", "127.0.0.1:0", false),
         ("listen_unbound", "", false),
         ("netlink", "", true),
+        ("linger", "", false),
         ("ping", "", false),
         ("read", "/etc/hosts", false),
         ("serve_unix", "~/socket", true),
@@ -92,8 +94,9 @@ fn a_name_opens_no_private_address_and_an_address_on_the_list_does() {
     if !has_own_hosts() {
         return;
     }
-    let hosts = ["10.0.0.1:80", "127.0.0.1:80", "11.0.0.1:80", "10.0.0.1:81"].map(MockHost::at);
-    let gateway = Setup::stateless("--sandbox --allowNet *.test 10.0.0.1:81 127.0.0.1:8000 --port 8000").start();
+    let hosts = ["10.0.0.1:80", "127.0.0.1:80", "11.0.0.1:80", "10.0.0.1:81", "127.0.0.1:82"].map(MockHost::at);
+    let addresses = "10.0.0.1:81 127.0.0.1:82 127.0.0.1:8000";
+    let gateway = Setup::stateless(&format!("--sandbox --allowNet *.test {addresses} --port 8000")).start();
     for way in ["direct", "tunnel", "plain"] {
         let attempts = [
             (way, "private.test:80", false),
@@ -102,10 +105,13 @@ fn a_name_opens_no_private_address_and_an_address_on_the_list_does() {
             (way, "127.0.0.1:8000", false),
             (way, "mixed.test:80", true),
             (way, "10.0.0.1:81", true),
+            (way, "private.test:81", true),
+            (way, "localhost:82", true),
+            (way, "localhost:8000", false),
         ];
         assert_attempts(|request| gateway.post(request).reply(), &attempts);
     }
-    assert_eq!(hosts.map(|host| host.heads().len()), [0, 0, 3, 3]);
+    assert_eq!(hosts.map(|host| host.heads().len()), [0, 0, 3, 6, 3]);
     gateway.wait_for_log("may not reach private.test: its address is not public");
 }
 
@@ -125,6 +131,47 @@ fn a_tunnel_carries_much_both_ways_and_a_tree_has_a_bounded_number() {
     assert_attempts(|request| other.call(request), &[("tunnel", "open.test:80", true)]);
     [greedy, other].iter().for_each(Session::delete);
     gateway.assert_nothing_left();
+}
+
+#[test]
+fn a_plain_answer_says_that_its_connection_carries_no_other() {
+    if !has_own_hosts() {
+        return;
+    }
+    let _host = MockHost::at("11.0.0.1:80");
+    let gateway = Setup::stateless("--sandbox --allowNet open.test").start();
+    assert_attempts(|request| gateway.post(request).reply(), &[("told_to_close", "open.test:80", true)]);
+}
+
+#[test]
+fn long_heads_of_open_tunnels_leave_other_clients_their_memory() {
+    if !has_own_hosts() {
+        return;
+    }
+    let _host = MockHost::at("11.0.0.1:80");
+    let gateway = Setup::stateful("--sandbox --allowNet open.test --maxMemory 16MiB").start();
+    let greedy = Session::open(&gateway);
+    assert_attempts(|request| greedy.call(request), &[("long_heads", "open.test:80", true)]);
+    let other = Session::open(&gateway);
+    assert_attempts(|request| other.call(request), &[("tunnel", "open.test:80", true)]);
+}
+
+#[test]
+fn a_tunnel_that_is_not_read_holds_at_most_a_mebibyte_in_the_kernel() {
+    if !has_own_hosts() {
+        return;
+    }
+    let _host = MockHost::at("11.0.0.1:80");
+    let gateway = Setup::stateful("--sandbox --allowNet open.test").start();
+    let session = Session::open(&gateway);
+    assert_attempts(|request| session.call(request), &[("unread", "open.test:80", true)]);
+    let descriptors = format!("{:?}", gateway.process.descriptors());
+    let sockets = std::fs::read_to_string("/proc/self/net/tcp").unwrap();
+    let rows = sockets.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let queues =
+        rows.filter(|row| descriptors.contains(&format!("socket:[{}]", row[9]))).flat_map(|row| row[4].split(':'));
+    let held: usize = queues.map(|bytes| usize::from_str_radix(bytes, 16).unwrap()).sum();
+    assert!((1 << 20..16 << 20).contains(&held), "{held}");
 }
 
 #[test]
