@@ -113,3 +113,17 @@ fn the_hub_itself_is_one_file_that_makes_no_rule() {
         assert!(!text.contains(sign), "inputs.rs has {sign}, which belongs in a part");
     }
 }
+
+/// A stand-in in `absent` has the name of the type that it replaces, and each file of tests has its own `Scene`.
+#[test]
+fn no_two_types_have_one_name() {
+    let mut places = std::collections::BTreeMap::new();
+    let is_exempt = |path: &Path| path.starts_with(project("src/absent")) || path.ends_with("tests.rs");
+    for (path, text) in sources(&project("src")).into_iter().filter(|(path, _)| !is_exempt(path)) {
+        for line in text.lines().filter(|line| !line.starts_with([' ', '/'])) {
+            for name in ["struct ", "enum ", "trait ", "type "].iter().flat_map(|word| names_after(line, word)) {
+                assert_eq!(places.insert(name.to_owned(), path.clone()), None, "{name} is in {} too", path.display());
+            }
+        }
+    }
+}

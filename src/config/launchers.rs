@@ -6,18 +6,18 @@ use std::path::Path;
 /// The argument that makes the binary report its own command, variables and folder.
 pub const PROBE: &str = "--report-command";
 
-struct Options {
+struct LauncherOptions {
     switches: &'static str,
     with_value: &'static str,
 }
 
-const NPM: Options = Options {
+const NPM: LauncherOptions = LauncherOptions {
     switches: "-y --yes --no --no-install -q --quiet -s --silent --offline --prefer-offline --prefer-online \
         --ignore-scripts --no-audit --no-fund --no-update-notifier --legacy-peer-deps",
     with_value: "-p --package --registry --loglevel --cache --prefix --userconfig",
 };
 /// Those that make an environment for one run are missing, and so is `--env-file`, which each start must read.
-const UV: Options = Options {
+const UV: LauncherOptions = LauncherOptions {
     switches: "-q --quiet -v --verbose --offline --no-progress --no-config --native-tls --system-certs --no-index \
         --managed-python --no-managed-python --no-python-downloads --compile-bytecode --no-sources --no-build \
         --no-env-file -U --upgrade --refresh --all-extras --no-dev --all-groups --no-default-groups --no-editable \
@@ -31,7 +31,7 @@ const UV: Options = Options {
 /// Each does what one of the missing options does.
 const UNFOLLOWED_VARIABLES: [&str; 4] = ["NPM_CONFIG_SCRIPT_SHELL", "UV_ENV_FILE", "UV_NO_CACHE", "UV_ISOLATED"];
 
-impl Options {
+impl LauncherOptions {
     /// The names of the options at the start of `words`, and the words after them.
     fn read<'a>(&self, mut words: &'a [&'a str]) -> Option<(Vec<&'a str>, &'a [&'a str])> {
         let mut names = Vec::new();
@@ -49,7 +49,7 @@ impl Options {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Method {
+pub enum ProbePlace {
     /// npm takes the probe for its shell, and hands it the command.
     Shell,
     /// uv runs the probe in place of the command, which follows as its arguments.
@@ -60,12 +60,12 @@ pub enum Method {
 
 /// A command that has the launcher run the probe where it would have run the server.
 #[derive(Debug, PartialEq)]
-pub struct Question {
+pub struct ProbeCommand {
     pub argv: Vec<String>,
-    pub method: Method,
+    pub method: ProbePlace,
 }
 
-impl Question {
+impl ProbeCommand {
     pub fn new(argv: &[&str], probe: &str) -> Option<Self> {
         let after = |count: usize| argv.get(count..);
         match Path::new(argv.first()?).file_name()?.to_str()? {
@@ -81,7 +81,7 @@ impl Question {
         }
     }
 
-    fn of(parts: &[&[&str]], method: Method) -> Option<Self> {
+    fn of(parts: &[&[&str]], method: ProbePlace) -> Option<Self> {
         Some(Self { argv: parts.concat().into_iter().map(str::to_owned).collect(), method })
     }
 
@@ -93,7 +93,7 @@ impl Question {
         if before(argv, rest).len() > 1 && before_dashes.any(|word| word.starts_with('-')) {
             return None;
         }
-        Self::of(&[before(argv, rest), &[&format!("--script-shell={probe}")], rest], Method::Shell)
+        Self::of(&[before(argv, rest), &[&format!("--script-shell={probe}")], rest], ProbePlace::Shell)
     }
 
     fn for_uv_tool(argv: &[&str], rest: &[&str], probe: &str) -> Option<Self> {
@@ -108,7 +108,7 @@ impl Question {
             false if is_plain && !is_interpreter => &["--from", target],
             _ => return None,
         };
-        Self::of(&[before(argv, command), source, &[probe, PROBE, name], arguments], Method::Command)
+        Self::of(&[before(argv, command), source, &[probe, PROBE, name], arguments], ProbePlace::Command)
     }
 
     fn for_uv_run(argv: &[&str], rest: &[&str], probe: &str) -> Option<Self> {
@@ -119,19 +119,19 @@ impl Question {
         let start = before(argv, command);
         if has(["-m", "--module"]) {
             let start: Vec<&str> = start.iter().copied().filter(|word| !["-m", "--module"].contains(word)).collect();
-            Self::of(&[&start, &[probe, PROBE, "python", "-m"], words], Method::Command)
+            Self::of(&[&start, &[probe, PROBE, "python", "-m"], words], ProbePlace::Command)
         } else if has(["-s", "--script"]) || target.ends_with(".py") {
-            Self::of(&[argv], Method::Script(Path::new(target).file_name()?.to_str()?.to_owned()))
+            Self::of(&[argv], ProbePlace::Script(Path::new(target).file_name()?.to_str()?.to_owned()))
         } else if target.contains('.') && !target.starts_with("python") {
             None
         } else {
-            Self::of(&[start, &[probe, PROBE], words], Method::Command)
+            Self::of(&[start, &[probe, PROBE], words], ProbePlace::Command)
         }
     }
 
     /// The variable that keeps the launcher from its registry.
     pub fn offline_variable(&self) -> &'static str {
-        if self.method == Method::Shell { "npm_config_offline" } else { "UV_OFFLINE" }
+        if self.method == ProbePlace::Shell { "npm_config_offline" } else { "UV_OFFLINE" }
     }
 }
 
@@ -152,7 +152,7 @@ mod tests {
     use super::*;
 
     fn asked(line: &str) -> Option<String> {
-        let question = Question::new(&line.split(' ').collect::<Vec<_>>(), "P")?;
+        let question = ProbeCommand::new(&line.split(' ').collect::<Vec<_>>(), "P")?;
         Some(question.argv.join(" ").replace(PROBE, "R"))
     }
 

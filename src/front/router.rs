@@ -65,10 +65,10 @@ fn health_page(hub: &Hub, head: &RequestHead) -> Option<AdminPage> {
 }
 
 /// One kind of endpoint: its usual path, and the one that an entry has chosen.
-type Kind<'a> = (&'a str, fn(&Mount) -> &str);
+type EndpointKind<'a> = (&'a str, fn(&Mount) -> &str);
 
 /// Those of Streamable HTTP, of the SSE stream, and of messages.
-fn kinds(http: &HttpConfig) -> [Kind<'_>; 3] {
+fn kinds(http: &HttpConfig) -> [EndpointKind<'_>; 3] {
     [
         (&http.streamable_path, |mount| &mount.streamable_path),
         (&http.sse_path, |mount| &mount.sse_path),
@@ -96,12 +96,12 @@ fn mount_in<'a>(path: &'a str, endpoint: &str) -> Option<&'a str> {
     is_same(end.as_bytes(), endpoint).then_some(mount)
 }
 
-fn chosen_mount<'a>(hub: &'a Hub, path: &str, (_, own): Kind) -> Option<&'a Mount> {
+fn chosen_mount<'a>(hub: &'a Hub, path: &str, (_, own): EndpointKind) -> Option<&'a Mount> {
     hub.config.http.mounts.iter().find(|mount| is_same(path.as_bytes(), own(mount)))
 }
 
 /// The server whose endpoint of this kind the path names.
-fn mounted(hub: &Hub, path: &str, kind: Kind) -> Option<ServerId> {
+fn mounted(hub: &Hub, path: &str, kind: EndpointKind) -> Option<ServerId> {
     if let Some(mount) = chosen_mount(hub, path, kind) {
         return hub.servers().named(Some(&mount.server));
     }
@@ -131,7 +131,7 @@ pub fn route(hub: &Hub, head: &RequestHead, caller: &Caller, headers: &mut McpHe
     let http = &hub.config.http;
     let output = hub.config.output;
     let [streamable, stream, messages] = kinds(http);
-    let find = |transport: Output, kind: Kind| {
+    let find = |transport: Output, kind: EndpointKind| {
         let server = output.serves(transport).then(|| mounted(hub, head.path, kind))??;
         (http.endpoint_rules.is_empty() || http.output_of(name_of(hub, server)).serves(transport)).then_some(server)
     };

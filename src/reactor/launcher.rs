@@ -5,7 +5,7 @@ mod entrance;
 mod explaining;
 mod homes;
 
-use super::egress::Pass;
+use super::egress::Permit;
 use super::learning::Lessons;
 use super::learning::errand::Errand;
 use super::warden::Warden;
@@ -272,7 +272,7 @@ impl Launcher {
         if let Some(Entrance { line: Some((_, line)), mut charter, .. }) = entrance {
             let note = own.lesson.as_ref().map(|(_, note)| note.clone());
             let rules = sandbox.and_then(|sandbox| sandbox.hosts.clone());
-            charter.pass = rules.map(|rules| Rc::new(Pass::new(rules, self.open_port, child.pid, note)));
+            charter.permit = rules.map(|rules| Rc::new(Permit::new(rules, self.open_port, child.pid, note)));
             let file_limit = usize::try_from(self.file_limit.rlim_max).unwrap_or(usize::MAX);
             self.warden.get_or_insert_with(|| Box::new(Warden::new(file_limit))).admit(child.pid, line, charter);
         }

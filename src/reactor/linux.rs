@@ -2,7 +2,7 @@
 
 use super::launcher::{Launched, Launcher};
 use super::os::{Handle, Os, PARENT_ENDED, Readiness, Spawned, Subject, Token};
-use super::sockets::{Accepted, Address, Sockets};
+use super::sockets::{Address, NewConnection, Sockets};
 use super::watching::Watching;
 use crate::base::budget::Budget;
 use crate::base::logging::Sink;
@@ -276,8 +276,8 @@ impl Os for Linux {
 
     fn accept(&mut self, token: Token) -> io::Result<Handle> {
         match self.sockets.accept()? {
-            Accepted::Tcp(socket) => self.add(Endpoint::Socket(socket), token, BOTH),
-            Accepted::Unix(socket) => self.add(Endpoint::Unix(socket), token, BOTH),
+            NewConnection::Tcp(socket) => self.add(Endpoint::Socket(socket), token, BOTH),
+            NewConnection::Unix(socket) => self.add(Endpoint::Unix(socket), token, BOTH),
         }
     }
 

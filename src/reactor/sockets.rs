@@ -16,7 +16,7 @@ pub enum Address {
     Unix(PathBuf),
 }
 
-pub enum Accepted {
+pub enum NewConnection {
     Tcp(TcpStream),
     Unix(UnixStream),
 }
@@ -104,12 +104,12 @@ impl Sockets {
     }
 
     /// The listeners take turns, so that a busy one does not starve another.
-    pub fn accept(&mut self) -> io::Result<Accepted> {
+    pub fn accept(&mut self) -> io::Result<NewConnection> {
         for _ in 0..self.listeners.len() {
             self.listeners.rotate_left(1);
             let outcome = match &self.listeners[0] {
-                Listening::Tcp(listener) => listener.accept().map(|(stream, _)| Accepted::Tcp(stream)),
-                Listening::Unix(listener) => listener.accept().map(|(stream, _)| Accepted::Unix(stream)),
+                Listening::Tcp(listener) => listener.accept().map(|(stream, _)| NewConnection::Tcp(stream)),
+                Listening::Unix(listener) => listener.accept().map(|(stream, _)| NewConnection::Unix(stream)),
             };
             if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
                 return outcome;

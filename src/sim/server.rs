@@ -1,6 +1,6 @@
 //! A simulated stdio server of either era, with every bad habit that real ones have.
 
-use super::wire::{Sending, receive};
+use super::wire::{Unsent, receive};
 use super::world::{End, Habits, Process, World};
 use crate::base::Time;
 use crate::mcp::{meta, version::MODERN};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 #[derive(Default)]
 pub struct SimServer {
     input: Vec<u8>,
-    output: Sending,
+    output: Unsent,
     scheduled: Vec<(Time, Value)>,
     deaf_until: Time,
     exits_once_written: bool,

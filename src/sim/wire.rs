@@ -17,9 +17,9 @@ pub fn render(message: &Value) -> String {
 }
 
 #[derive(Default)]
-pub struct Sending(std::collections::VecDeque<u8>);
+pub struct Unsent(std::collections::VecDeque<u8>);
 
-impl Sending {
+impl Unsent {
     pub fn push(&mut self, bytes: &[u8]) {
         self.0.extend(bytes);
     }
@@ -73,7 +73,7 @@ pub enum Arrival {
 /// A client's connection.
 pub struct Wire {
     pub end: End,
-    pub sending: Sending,
+    pub sending: Unsent,
     pub framing: WireFormat,
     pub response: Response,
     received: Vec<u8>,
@@ -87,7 +87,7 @@ fn message(bytes: &[u8]) -> Arrival {
 impl Wire {
     pub fn new(end: End, framing: WireFormat) -> Self {
         let inbox = Inbox::new(&Budget::new(MAX_MEMORY, MAX_MEMORY / 3), Pool::Reply);
-        Self { end, sending: Sending::default(), framing, response: Response::default(), received: Vec::new(), inbox }
+        Self { end, sending: Unsent::default(), framing, response: Response::default(), received: Vec::new(), inbox }
     }
 
     pub fn send_frame(&mut self, text: &str) {

@@ -14,7 +14,7 @@ const WORD: usize = size_of::<c_long>();
 
 /// How a call's first arguments name the file.
 #[derive(Clone, Copy)]
-enum Naming {
+enum FileArguments {
     Path,
     /// A path whose last link is not followed.
     Link,
@@ -40,40 +40,40 @@ enum Layout {
 #[cfg(any(target_arch = "x86_64", target_arch = "arm"))]
 const MICROSECONDS: Layout = Layout::Times { width: WORD, unit: Some(1000) };
 
-const CALLS: &[(c_long, Naming, Layout)] = &[
-    (libc::SYS_fchmod, Naming::Descriptor, Layout::Mode),
-    (libc::SYS_fchmodat, Naming::InFolder(None), Layout::Mode),
-    (libc::SYS_fchownat, Naming::InFolder(Some(4)), Layout::Owner),
-    (libc::SYS_utimensat, Naming::InFolder(Some(3)), Layout::Times { width: WORD, unit: Some(1) }),
-    (libc::SYS_setxattr, Naming::Path, Layout::SetExtended),
-    (libc::SYS_lsetxattr, Naming::Link, Layout::SetExtended),
-    (libc::SYS_fsetxattr, Naming::Descriptor, Layout::SetExtended),
-    (libc::SYS_removexattr, Naming::Path, Layout::RemoveExtended),
-    (libc::SYS_lremovexattr, Naming::Link, Layout::RemoveExtended),
-    (libc::SYS_fremovexattr, Naming::Descriptor, Layout::RemoveExtended),
+const CALLS: &[(c_long, FileArguments, Layout)] = &[
+    (libc::SYS_fchmod, FileArguments::Descriptor, Layout::Mode),
+    (libc::SYS_fchmodat, FileArguments::InFolder(None), Layout::Mode),
+    (libc::SYS_fchownat, FileArguments::InFolder(Some(4)), Layout::Owner),
+    (libc::SYS_utimensat, FileArguments::InFolder(Some(3)), Layout::Times { width: WORD, unit: Some(1) }),
+    (libc::SYS_setxattr, FileArguments::Path, Layout::SetExtended),
+    (libc::SYS_lsetxattr, FileArguments::Link, Layout::SetExtended),
+    (libc::SYS_fsetxattr, FileArguments::Descriptor, Layout::SetExtended),
+    (libc::SYS_removexattr, FileArguments::Path, Layout::RemoveExtended),
+    (libc::SYS_lremovexattr, FileArguments::Link, Layout::RemoveExtended),
+    (libc::SYS_fremovexattr, FileArguments::Descriptor, Layout::RemoveExtended),
     #[cfg(not(target_arch = "arm"))]
-    (libc::SYS_fchown, Naming::Descriptor, Layout::Owner),
+    (libc::SYS_fchown, FileArguments::Descriptor, Layout::Owner),
     #[cfg(any(target_arch = "x86_64", target_arch = "arm"))]
-    (libc::SYS_chmod, Naming::Path, Layout::Mode),
+    (libc::SYS_chmod, FileArguments::Path, Layout::Mode),
     #[cfg(any(target_arch = "x86_64", target_arch = "arm"))]
-    (libc::SYS_utimes, Naming::Path, MICROSECONDS),
+    (libc::SYS_utimes, FileArguments::Path, MICROSECONDS),
     #[cfg(any(target_arch = "x86_64", target_arch = "arm"))]
-    (libc::SYS_futimesat, Naming::InFolder(None), MICROSECONDS),
+    (libc::SYS_futimesat, FileArguments::InFolder(None), MICROSECONDS),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_chown, Naming::Path, Layout::Owner),
+    (libc::SYS_chown, FileArguments::Path, Layout::Owner),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_lchown, Naming::Link, Layout::Owner),
+    (libc::SYS_lchown, FileArguments::Link, Layout::Owner),
     #[cfg(target_arch = "x86_64")]
-    (libc::SYS_utime, Naming::Path, Layout::Times { width: WORD, unit: None }),
+    (libc::SYS_utime, FileArguments::Path, Layout::Times { width: WORD, unit: None }),
     #[cfg(target_arch = "arm")]
-    (libc::SYS_chown32, Naming::Path, Layout::Owner),
+    (libc::SYS_chown32, FileArguments::Path, Layout::Owner),
     #[cfg(target_arch = "arm")]
-    (libc::SYS_lchown32, Naming::Link, Layout::Owner),
+    (libc::SYS_lchown32, FileArguments::Link, Layout::Owner),
     #[cfg(target_arch = "arm")]
-    (libc::SYS_fchown32, Naming::Descriptor, Layout::Owner),
+    (libc::SYS_fchown32, FileArguments::Descriptor, Layout::Owner),
     // utimensat_time64
     #[cfg(target_arch = "arm")]
-    (412, Naming::InFolder(Some(3)), Layout::Times { width: 8, unit: Some(1) }),
+    (412, FileArguments::InFolder(Some(3)), Layout::Times { width: 8, unit: Some(1) }),
 ];
 
 /// Calls to the same ends, which a sandbox says are missing. C libraries then use those above. The first four are
@@ -117,18 +117,18 @@ fn invalid(errno: i32) -> io::Error {
     io::Error::from_raw_os_error(errno)
 }
 
-fn file_of(thread: &WaitingThread, naming: Naming, layout: Layout) -> io::Result<Pinned> {
+fn file_of(thread: &WaitingThread, arguments: FileArguments, layout: Layout) -> io::Result<Pinned> {
     let call = &thread.call;
     let by_path = |follows_link| thread.find(libc::AT_FDCWD, Path::new(&thread.text(0)?), follows_link);
-    match naming {
-        Naming::Path => by_path(true),
-        Naming::Link => by_path(false),
-        Naming::Descriptor if call.int(0) < 0 => Err(invalid(libc::EBADF)),
-        Naming::Descriptor => thread.descriptor(call.int(0)),
-        Naming::InFolder(_) if call.arguments[1] == 0 && matches!(layout, Layout::Times { .. }) => {
-            file_of(thread, Naming::Descriptor, layout)
+    match arguments {
+        FileArguments::Path => by_path(true),
+        FileArguments::Link => by_path(false),
+        FileArguments::Descriptor if call.int(0) < 0 => Err(invalid(libc::EBADF)),
+        FileArguments::Descriptor => thread.descriptor(call.int(0)),
+        FileArguments::InFolder(_) if call.arguments[1] == 0 && matches!(layout, Layout::Times { .. }) => {
+            file_of(thread, FileArguments::Descriptor, layout)
         }
-        Naming::InFolder(flags) => {
+        FileArguments::InFolder(flags) => {
             let flags = flags.map_or(0, |index| call.int(index));
             match thread.text(1)? {
                 path if path.is_empty() && flags & libc::AT_EMPTY_PATH != 0 => thread.descriptor(call.int(0)),
@@ -154,8 +154,8 @@ impl AttributeChange {
     /// Fails with ENOSYS for any other call.
     pub fn asked_by(thread: &WaitingThread) -> io::Result<Self> {
         let call = &thread.call;
-        let &(_, naming, layout) = CALLS.iter().find(|it| it.0 == call.number).ok_or(invalid(libc::ENOSYS))?;
-        let first = if matches!(naming, Naming::InFolder(_)) { 2 } else { 1 };
+        let &(_, arguments, layout) = CALLS.iter().find(|it| it.0 == call.number).ok_or(invalid(libc::ENOSYS))?;
+        let first = if matches!(arguments, FileArguments::InFolder(_)) { 2 } else { 1 };
         let name = || Ok::<_, io::Error>(CString::new(thread.text(first)?.into_vec())?);
         let attribute = match layout {
             Layout::Mode => Attribute::Mode(call.int(first) as libc::mode_t),
@@ -173,7 +173,7 @@ impl AttributeChange {
             }
             Layout::RemoveExtended => Attribute::NoExtended(name()?),
         };
-        Ok(Self { file: file_of(thread, naming, layout)?, attribute })
+        Ok(Self { file: file_of(thread, arguments, layout)?, attribute })
     }
 
     pub fn make(&self) -> io::Result<()> {

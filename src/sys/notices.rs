@@ -74,7 +74,7 @@ fn open_channel() -> io::Result<()> {
 
 /// What carries one descriptor over a Unix socket.
 #[repr(C)]
-struct Envelope {
+struct RightsMessage {
     length: usize,
     level: c_int,
     kind: c_int,
@@ -82,7 +82,7 @@ struct Envelope {
 }
 
 /// Lends `transfer` a message of one byte with this envelope.
-fn with_message<T>(envelope: &mut Envelope, transfer: impl FnOnce(*mut libc::msghdr) -> T) -> T {
+fn with_message<T>(envelope: &mut RightsMessage, transfer: impl FnOnce(*mut libc::msghdr) -> T) -> T {
     let mut byte = 0_u8;
     let mut content = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
     // SAFETY: zeros are a valid message.
@@ -90,21 +90,21 @@ fn with_message<T>(envelope: &mut Envelope, transfer: impl FnOnce(*mut libc::msg
     message.msg_iov = &raw mut content;
     message.msg_iovlen = 1;
     message.msg_control = std::ptr::from_mut(envelope).cast();
-    message.msg_controllen = size_of::<Envelope>() as _;
+    message.msg_controllen = size_of::<RightsMessage>() as _;
     transfer(&raw mut message)
 }
 
 /// A new child sends the gateway its channel. This touches only the stack.
 pub(super) fn send_channel(socket: usize, channel: usize) -> Result<usize, i32> {
-    let length = std::mem::offset_of!(Envelope, fd) + size_of::<c_int>();
-    let mut envelope = Envelope { length, level: libc::SOL_SOCKET, kind: libc::SCM_RIGHTS, fd: channel as c_int };
+    let length = std::mem::offset_of!(RightsMessage, fd) + size_of::<c_int>();
+    let mut envelope = RightsMessage { length, level: libc::SOL_SOCKET, kind: libc::SCM_RIGHTS, fd: channel as c_int };
     // SAFETY: the call reads the message.
     with_message(&mut envelope, |message| unsafe { raw::call(libc::SYS_sendmsg, [socket, message as usize]) })
 }
 
 impl CallChannel {
     pub fn receive(socket: &UnixStream) -> io::Result<Self> {
-        let mut envelope = Envelope { length: 0, level: 0, kind: 0, fd: -1 };
+        let mut envelope = RightsMessage { length: 0, level: 0, kind: 0, fd: -1 };
         let flags = libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
         // SAFETY: the call writes within the message.
         check(with_message(&mut envelope, |message| unsafe { libc::recvmsg(socket.as_raw_fd(), message, flags) }))?;

@@ -23,7 +23,7 @@ const IPPROTO_SMC: i32 = 256;
 const SOCKET_KIND: u32 = 0xf;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sockets {
+pub enum AllowedSockets {
     Any,
     /// All but those that reach a TCP port without Landlock's check.
     NoHiddenTcp,
@@ -215,7 +215,7 @@ fn opening_rules(is_asked: bool, is_truncation_governed: bool) -> Code {
 }
 
 /// It makes up for what this version of Landlock lacks.
-pub fn filter(sockets: Sockets, landlock_version: u32, duties: Duties) -> Code {
+pub fn filter(sockets: AllowedSockets, landlock_version: u32, duties: Duties) -> Code {
     let has_unix_sockets = landlock_version >= UNIX_SOCKETS_VERSION && !duties.unix_sockets;
     let denied = || refuse(libc::EACCES);
     let kind = || [argument(1), statement(BPF_ALU | BPF_AND, SOCKET_KIND)].concat();
@@ -223,21 +223,21 @@ pub fn filter(sockets: Sockets, landlock_version: u32, duties: Duties) -> Code {
     let internet = [
         kind(),
         is(libc::SOCK_STREAM, &only(libc::IPPROTO_TCP)),
-        if sockets == Sockets::Tcp { Code::new() } else { is(libc::SOCK_DGRAM, &only(libc::IPPROTO_UDP)) },
+        if sockets == AllowedSockets::Tcp { Code::new() } else { is(libc::SOCK_DGRAM, &only(libc::IPPROTO_UDP)) },
         denied(),
     ];
     let other_families = match sockets {
-        Sockets::Any => allow(),
-        Sockets::NoHiddenTcp => {
+        AllowedSockets::Any => allow(),
+        AllowedSockets::NoHiddenTcp => {
             let missing = |protocol| is(protocol, &[refuse(libc::EPROTONOSUPPORT)]);
             let internet = [argument(2), missing(libc::IPPROTO_MPTCP), missing(IPPROTO_SMC), allow()];
             let others = [AF_SMC, AF_RDS].map(|family| is(family, &[refuse(libc::EAFNOSUPPORT)])).concat();
             [is(AF_INET, &internet), is(AF_INET6, &internet), others, allow()].concat()
         }
-        Sockets::TcpAndUdp | Sockets::Tcp => {
+        AllowedSockets::TcpAndUdp | AllowedSockets::Tcp => {
             [is(AF_INET, &internet), is(AF_INET6, &internet), is(AF_NETLINK, &[allow()]), denied()].concat()
         }
-        Sockets::Local => denied(),
+        AllowedSockets::Local => denied(),
     };
     let unix = match duties.unix_sockets {
         true => is(AF_UNIX, &[kind(), is(libc::SOCK_STREAM, &[ask()]), denied()]),
@@ -265,7 +265,7 @@ pub fn filter(sockets: Sockets, landlock_version: u32, duties: Duties) -> Code {
     let connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].map(|kind| is(kind, &[allow()])).concat();
     let pair = if has_unix_sockets { allow() } else { [kind(), connected, denied()].concat() };
     code.push(on(libc::SYS_socketpair, &[argument(0), is(AF_UNIX, &[pair]), denied()]));
-    if matches!(sockets, Sockets::NoHiddenTcp | Sockets::TcpAndUdp | Sockets::Tcp) {
+    if matches!(sockets, AllowedSockets::NoHiddenTcp | AllowedSockets::TcpAndUdp | AllowedSockets::Tcp) {
         // TCP Fast Open connects without the call that Landlock checks.
         for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
             code.push(on(call, &[argument(flags), when(BPF_JSET, libc::MSG_FASTOPEN as u32, &[denied()]), allow()]));

@@ -1,7 +1,7 @@
 //! The files that a server's command needs in order to start.
 
 use crate::config::command::{Launch, find_program};
-use crate::config::launchers::{Question, is_unfollowed_variable};
+use crate::config::launchers::{ProbeCommand, is_unfollowed_variable};
 use crate::config::sandbox::paths::{in_real_folder, resolve};
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
@@ -81,7 +81,7 @@ pub fn own_files(launch: &Launch) -> Vec<PathBuf> {
 pub fn can_be_learned(launch: &Launch) -> bool {
     let mut names = launch.environment.iter().filter_map(|entry| entry.to_bytes().split(|&byte| byte == b'=').next());
     let argv: Option<Vec<&str>> = launch.argv.iter().map(|word| word.to_str().ok()).collect();
-    argv.is_some_and(|argv| Question::new(&argv, "").is_some()) && !names.any(is_unfollowed_variable)
+    argv.is_some_and(|argv| ProbeCommand::new(&argv, "").is_some()) && !names.any(is_unfollowed_variable)
 }
 
 /// Whether the command names this interpreter, in any version, or is a script for it.

@@ -1,6 +1,6 @@
 //! The record of a call, its states and its deadline.
 
-use super::ruled::Ruling;
+use super::ruled::RuleEffects;
 use super::speaker::Speaker;
 use crate::base::Time;
 use crate::base::budget::{Charge, Pool};
@@ -125,7 +125,7 @@ pub struct Call {
     merged_endpoint: Option<ServerId>,
     /// The JSON of the name that it called, without a prefix, if that had one.
     own_name: Option<CompactString>,
-    pub(super) ruling: Option<Box<Ruling>>,
+    pub(super) ruling: Option<Box<RuleEffects>>,
     /// A rule judges one of its arguments, which its tool must then have.
     pub is_bounded: bool,
     pub audit: Option<Box<AuditEntry>>,

@@ -29,7 +29,7 @@ impl Consent {
 
 /// Only a call that a rule changes or holds back has one.
 #[derive(Default)]
-pub(super) struct Ruling {
+pub(super) struct RuleEffects {
     /// The JSON of the server's own name for a tool that a rule has renamed.
     pub own_name: Option<CompactString>,
     /// An object of the fixed arguments, or nothing.

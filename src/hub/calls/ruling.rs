@@ -2,7 +2,7 @@
 
 use super::call::{Call, ParkedOn, Stage};
 use super::registry::Calls;
-use super::ruled::{Consent, Ruling};
+use super::ruled::{Consent, RuleEffects};
 use crate::base::Time;
 use crate::base::budget::Pool;
 use crate::base::bug::{Checked, required};
@@ -25,9 +25,9 @@ use crate::rpc::fault::Fault;
 use compact_str::format_compact;
 
 impl Call {
-    fn ruling(&mut self) -> &mut Ruling {
+    fn ruling(&mut self) -> &mut RuleEffects {
         if self.ruling.is_none() {
-            self.charge.set(self.charge.bytes() + size_of::<Ruling>());
+            self.charge.set(self.charge.bytes() + size_of::<RuleEffects>());
         }
         self.ruling.get_or_insert_default()
     }

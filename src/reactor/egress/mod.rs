@@ -7,11 +7,11 @@
 
 mod heads;
 mod names;
-mod pass;
+mod permit;
 mod relay;
 mod tunnel;
 
-pub use pass::Pass;
+pub use permit::Permit;
 
 use super::watching::{Watched, Watching};
 use crate::base::Time;
@@ -38,7 +38,7 @@ keys!(TunnelId, TunnelLookupId);
 struct TunnelLookup {
     host: String,
     answer: File,
-    asker: Rc<Pass>,
+    asker: Rc<Permit>,
 }
 
 pub struct HostProxy {
@@ -73,22 +73,22 @@ impl HostProxy {
     }
 
     /// Returns the socket that a child gets for a connection to `address`.
-    pub fn connect(&mut self, pass: &Rc<Pass>, address: SocketAddr, watching: &Watching) -> io::Result<TcpStream> {
+    pub fn connect(&mut self, permit: &Rc<Permit>, address: SocketAddr, watching: &Watching) -> io::Result<TcpStream> {
         let ip = address.ip().to_canonical();
         let port = address.port();
-        let stage = match pass.name_of(ip) {
+        let stage = match permit.name_of(ip) {
             None if SocketAddr::new(ip, port) == PROXY_ADDRESS => TunnelStage::Asking,
             None if port == DNS_PORT => TunnelStage::Naming,
             name => {
                 let host = name.unwrap_or_else(|| ip.to_string());
-                let leave = pass.judge(&host, port).map_err(|_| io::Error::from_raw_os_error(libc::EACCES))?;
+                let leave = permit.judge(&host, port).map_err(|_| io::Error::from_raw_os_error(libc::EACCES))?;
                 TunnelStage::Leaving(UrlOrigin { is_tls: true, host, port }, leave)
             }
         };
-        let has_room = pass.tunnels.get() < limits::TUNNELS_A_TREE && self.tunnels.len() < self.most_tunnels;
+        let has_room = permit.tunnels.get() < limits::TUNNELS_A_TREE && self.tunnels.len() < self.most_tunnels;
         let charge = watching.budget.waiting_record(Tunnel::BYTES).filter(|_| has_room);
         let Some(charge) = charge else {
-            pass.log_refusal("another host", "the proxy has no room for more connections");
+            permit.log_refusal("another host", "the proxy has no room for more connections");
             return Err(io::Error::from_raw_os_error(libc::ENOBUFS));
         };
         let loopback = Ipv4Addr::LOCALHOST;
@@ -96,7 +96,7 @@ impl HostProxy {
         let socket = TcpStream::connect(SocketAddr::new(door, self.open_door(watching)?))?;
         let id = self.tunnels.next_id();
         self.expected.insert((loopback, socket.local_addr()?.port()).into(), id);
-        self.tunnels.insert(Tunnel::new(id.index(), pass.clone(), stage, charge, watching.now));
+        self.tunnels.insert(Tunnel::new(id.index(), permit.clone(), stage, charge, watching.now));
         self.restless.push(id);
         Ok(socket)
     }
@@ -179,7 +179,7 @@ impl HostProxy {
             tunnel.take_addresses(&addresses, "it has no address", watching);
             return self.restless.push(id);
         }
-        let own = self.lookups.iter().filter(|(_, lookup)| Rc::ptr_eq(&lookup.asker, &tunnel.pass)).count();
+        let own = self.lookups.iter().filter(|(_, lookup)| Rc::ptr_eq(&lookup.asker, &tunnel.permit)).count();
         let has_room = own < limits::TUNNEL_LOOKUPS_A_TREE && self.lookups.len() < limits::TUNNEL_LOOKUPS;
         if !has_room || self.lookups.iter().any(|(_, lookup)| lookup.host == host) {
             return;
@@ -189,7 +189,7 @@ impl HostProxy {
             watching.watch(&answer, Watched::Lookup, self.lookups.next_id().index()).map(|()| answer)
         });
         match started {
-            Ok(answer) => drop(self.lookups.insert(TunnelLookup { host, answer, asker: tunnel.pass.clone() })),
+            Ok(answer) => drop(self.lookups.insert(TunnelLookup { host, answer, asker: tunnel.permit.clone() })),
             Err(error) => {
                 tunnel.take_addresses(&[], &format!("the name lookup could not start: {error}"), watching);
                 self.restless.push(id);
@@ -226,12 +226,12 @@ impl HostProxy {
         }
     }
 
-    pub fn close_all(&mut self, pass: &Rc<Pass>) {
-        self.tunnels.ids_where(|tunnel| Rc::ptr_eq(&tunnel.pass, pass)).into_iter().for_each(|id| self.close(id));
+    pub fn close_all(&mut self, permit: &Rc<Permit>) {
+        self.tunnels.ids_where(|tunnel| Rc::ptr_eq(&tunnel.permit, permit)).into_iter().for_each(|id| self.close(id));
     }
 
-    pub fn close_registries(&mut self, pass: &Rc<Pass>) {
-        let is_over = |tunnel: &Tunnel| tunnel.is_to_registry && Rc::ptr_eq(&tunnel.pass, pass);
+    pub fn close_registries(&mut self, permit: &Rc<Permit>) {
+        let is_over = |tunnel: &Tunnel| tunnel.is_to_registry && Rc::ptr_eq(&tunnel.permit, permit);
         self.tunnels.ids_where(is_over).into_iter().for_each(|id| self.close(id));
     }
 }

@@ -1,7 +1,7 @@
 //! Answers a child's DNS queries, which come over TCP. No query leaves the gateway: an open name gets a stand-in address,
 //! and is looked up only when the child connects to that.
 
-use super::pass::{NOT_ALLOWED, Pass};
+use super::permit::{NOT_ALLOWED, Permit};
 use crate::base::budget::Budget;
 use crate::config::remote::is_localhost;
 use crate::config::sandbox::hosts::plain_host;
@@ -35,17 +35,17 @@ fn question_in(query: &[u8]) -> Option<(String, &[u8])> {
 }
 
 /// With its length before it. `None` if that was no query.
-pub fn answer(query: &[u8], pass: &Pass, budget: &Budget) -> Option<Vec<u8>> {
+pub fn answer(query: &[u8], permit: &Permit, budget: &Budget) -> Option<Vec<u8>> {
     let (asked, question) = question_in(query)?;
     let wants_address = question.ends_with(&FOR_ADDRESS);
-    let (code, address) = match plain_host(&asked).filter(|name| is_localhost(name) || pass.is_open(name)) {
+    let (code, address) = match plain_host(&asked).filter(|name| is_localhost(name) || permit.is_open(name)) {
         Some(_) if !wants_address => (NO_ERROR, None),
         Some(name) if is_localhost(&name) => (NO_ERROR, Some(Ipv4Addr::LOCALHOST)),
-        Some(name) => pass.stand_in_for(&name, budget).map_or((FAILURE, None), |it| (NO_ERROR, Some(it))),
+        Some(name) => permit.stand_in_for(&name, budget).map_or((FAILURE, None), |it| (NO_ERROR, Some(it))),
         None => {
             // A query for its IPv6 address comes beside this one.
             if wants_address {
-                pass.log_refusal(&asked, NOT_ALLOWED);
+                permit.log_refusal(&asked, NOT_ALLOWED);
             }
             (NO_SUCH_NAME, None)
         }
@@ -63,7 +63,7 @@ pub fn answer(query: &[u8], pass: &Pass, budget: &Budget) -> Option<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::pass::tests::pass_for;
+    use super::super::permit::tests::permit_for;
     use super::*;
 
     const QUERY: &[u8] = b"id\x01\0\0\x01\0\0\0\0\0\0\x01A\x04test\0\0\x01\0\x01";
@@ -71,11 +71,11 @@ mod tests {
     #[test]
     fn only_an_open_name_gets_an_address() {
         let budget = Budget::new(64 << 20, 1 << 20);
-        let pass = pass_for("a.test");
-        let given = answer(QUERY, &pass, &budget).unwrap();
+        let permit = permit_for("a.test");
+        let given = answer(QUERY, &permit, &budget).unwrap();
         let address = Ipv4Addr::from(*first_query(&given).unwrap().last_chunk::<4>().unwrap());
-        assert_eq!(pass.name_of(address.into()).as_deref(), Some("a.test"));
-        assert_eq!(answer(QUERY, &pass_for("b.test"), &budget).unwrap()[2..10], *b"id\x81\x83\0\x01\0\0");
+        assert_eq!(permit.name_of(address.into()).as_deref(), Some("a.test"));
+        assert_eq!(answer(QUERY, &permit_for("b.test"), &budget).unwrap()[2..10], *b"id\x81\x83\0\x01\0\0");
     }
 
     #[test]

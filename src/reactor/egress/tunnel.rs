@@ -3,7 +3,7 @@
 
 use super::heads::{self, PlainRequest};
 use super::names;
-use super::pass::Pass;
+use super::permit::Permit;
 use super::relay::{Relay, unless_blocked};
 use crate::base::Time;
 use crate::base::budget::Charge;
@@ -63,7 +63,7 @@ pub enum TunnelNeed {
 }
 
 pub struct Tunnel {
-    pub pass: Rc<Pass>,
+    pub permit: Rc<Permit>,
     /// `None` until the proxy has accepted it.
     pub near: Option<TcpStream>,
     pub is_to_registry: bool,
@@ -79,17 +79,17 @@ pub struct Tunnel {
 
 impl Drop for Tunnel {
     fn drop(&mut self) {
-        self.pass.tunnels.update(|count| count - 1);
+        self.permit.tunnels.update(|count| count - 1);
     }
 }
 
 impl Tunnel {
     pub const BYTES: usize = size_of::<Self>() + limits::TUNNEL_BYTES;
 
-    pub fn new(index: usize, pass: Rc<Pass>, stage: TunnelStage, charge: Charge, now: Time) -> Self {
-        pass.tunnels.update(|count| count + 1);
+    pub fn new(index: usize, permit: Rc<Permit>, stage: TunnelStage, charge: Charge, now: Time) -> Self {
+        permit.tunnels.update(|count| count + 1);
         Self {
-            pass,
+            permit,
             near: None,
             is_to_registry: matches!(stage, TunnelStage::Leaving(_, HostLeave::Registry)),
             due: Some(now + limits::HEAD_TIMEOUT),
@@ -141,7 +141,7 @@ impl Tunnel {
         }
         let input = peek(near, &mut scratch[..limits::QUERY_BYTES])?;
         let Some(query) = names::first_query(input) else { return Ok(TunnelNeed::Event) };
-        self.down.preface = names::answer(query, &self.pass, watching.budget).ok_or(io::ErrorKind::InvalidData)?;
+        self.down.preface = names::answer(query, &self.permit, watching.budget).ok_or(io::ErrorKind::InvalidData)?;
         self.due = Some(watching.now + limits::HEAD_TIMEOUT);
         let length = 2 + query.len();
         near.read_exact(&mut scratch[..length]).map(|()| TunnelNeed::AnotherTurn)
@@ -154,7 +154,7 @@ impl Tunnel {
             Ok(Some(request)) => request,
             Ok(None) => return Ok(self.wait_in(TunnelStage::Asking, TunnelNeed::Event)),
             Err(reason) => {
-                log::warn!("Server {} has sent the proxy a bad request: {reason}", self.pass.rules.server);
+                log::warn!("Server {} has sent the proxy a bad request: {reason}", self.permit.rules.server);
                 return Ok(self.turn_back(&Manner::Connect, "400 Bad Request", reason, now));
             }
         };
@@ -163,7 +163,7 @@ impl Tunnel {
         let excess = request.plain.as_ref().map_or(0, |_| request.head_bytes.saturating_sub(limits::TUNNEL_BYTES));
         let has_room = excess == 0 || watching.budget.fits(excess, Share::UNRATIONED);
         let manner = request.plain.map_or(Manner::Connect, Manner::Plain);
-        Ok(match self.pass.judge(&request.origin.host, request.origin.port) {
+        Ok(match self.permit.judge(&request.origin.host, request.origin.port) {
             Ok(_) if !(has_room && self.charge.try_add(excess)) => {
                 self.turn_back(&manner, "503 Service Unavailable", "the gateway has no memory for it", now)
             }
@@ -176,7 +176,7 @@ impl Tunnel {
         self.is_to_registry = leave == HostLeave::Registry;
         // Another proxy gets a request only if its end is known. It would serve whatever came after that, to any host.
         let is_tls = !matches!(&manner, Manner::Plain(request) if request.body_bytes.is_some());
-        let route = match self.pass.rules.proxies.route(UrlOrigin { is_tls, ..origin.clone() }) {
+        let route = match self.permit.rules.proxies.route(UrlOrigin { is_tls, ..origin.clone() }) {
             Ok(route) => route,
             Err(cause) => return self.fail(&origin, &manner, &cause, now),
         };
@@ -193,7 +193,7 @@ impl Tunnel {
         trip.untried = addresses.to_vec();
         if std::mem::take(&mut trip.needs_vetting) {
             let UrlOrigin { host, port, .. } = &trip.route.origin;
-            trip.untried.retain(|&address| self.pass.may_lead_to(address, *port));
+            trip.untried.retain(|&address| self.permit.may_lead_to(address, *port));
             let is_private = match trip.route.proxy {
                 // That proxy chooses among the addresses, and may know names that this machine does not.
                 Some(_) => trip.untried.len() < addresses.len() || !may_be_public(host),
@@ -201,7 +201,7 @@ impl Tunnel {
             };
             if is_private {
                 let reason = "its address is not public, and only an address in allowNet opens such a one";
-                self.pass.log_refusal(host, reason);
+                self.permit.log_refusal(host, reason);
                 self.turn_back(&trip.manner, FORBIDDEN, reason, watching.now);
                 return;
             }
@@ -239,7 +239,7 @@ impl Tunnel {
         socket::tune(far);
         socket::bound_buffers(far, limits::TUNNEL_HOST_WINDOW);
         if trip.route.proxy.is_none() {
-            self.is_to_registry &= !far.peer_addr().is_ok_and(|at| self.pass.is_on_list(&trip.route.origin.host, at));
+            self.is_to_registry &= !far.peer_addr().is_ok_and(|at| self.permit.is_on_list(&trip.route.origin.host, at));
         }
         let Some(request) = tunnel_request(&trip.route) else { return self.begin_relaying(&trip) };
         self.up.preface = request.into_bytes();
@@ -295,7 +295,7 @@ impl Tunnel {
     }
 
     fn fail(&mut self, origin: &UrlOrigin, manner: &Manner, cause: &str, now: Time) -> Option<TunnelNeed> {
-        log::warn!("Server {} could not reach {}: {cause}", self.pass.rules.server, origin.host_and_port());
+        log::warn!("Server {} could not reach {}: {cause}", self.permit.rules.server, origin.host_and_port());
         self.turn_back(manner, "502 Bad Gateway", cause, now)
     }
 

@@ -6,7 +6,7 @@ use crate::config::sandbox::promises::Promise;
 use crate::config::sandbox::{Network, Sandbox};
 use crate::reactor::warden::charter::{Charter, resolver_file};
 use crate::sys::landlock::{MOVES_VERSION, PathAccess, Ruleset, UNIX_SOCKETS_VERSION};
-use crate::sys::seccomp::{self, Duties, Sockets};
+use crate::sys::seccomp::{self, AllowedSockets, Duties};
 use crate::sys::users::User;
 use std::ffi::{CStr, CString, NulError};
 use std::io;
@@ -83,13 +83,14 @@ impl Entrance {
     /// `folder` is the child's own.
     pub fn new(sandbox: &Sandbox, user: Option<&User>, open_port: Option<u16>, folder: &Path) -> io::Result<Self> {
         let (ports, sockets): (Option<Vec<u16>>, _) = match &sandbox.network {
-            Network::Any if open_port.is_some() => (None, Sockets::NoHiddenTcp),
-            Network::Any => (None, Sockets::Any),
-            Network::Ports(ports) => {
-                (Some(ports.iter().copied().filter(|&port| Some(port) != open_port).collect()), Sockets::TcpAndUdp)
-            }
-            Network::Hosts(_) => (Some(Vec::new()), Sockets::Tcp),
-            Network::None => (Some(Vec::new()), Sockets::Local),
+            Network::Any if open_port.is_some() => (None, AllowedSockets::NoHiddenTcp),
+            Network::Any => (None, AllowedSockets::Any),
+            Network::Ports(ports) => (
+                Some(ports.iter().copied().filter(|&port| Some(port) != open_port).collect()),
+                AllowedSockets::TcpAndUdp,
+            ),
+            Network::Hosts(_) => (Some(Vec::new()), AllowedSockets::Tcp),
+            Network::None => (Some(Vec::new()), AllowedSockets::Local),
         };
         let duties = duties(sandbox, open_port);
         let resolver = duties.openings.then(resolver_file).flatten();
@@ -112,7 +113,7 @@ impl Entrance {
                 resolver,
                 ports,
                 closed_port: open_port,
-                pass: None,
+                permit: None,
             },
             line: sandbox.means.has_warden.then(UnixStream::pair).transpose()?,
         };

@@ -3,8 +3,8 @@
 use super::errand::Errand;
 use super::overlay::Overlay;
 use super::probe::{self, MARK, SHELL_VARIABLE};
-use super::program::{Program, Variables, own_variables};
-use crate::config::launchers::{Method, Question};
+use super::program::{Program, TextVariables, own_variables};
+use crate::config::launchers::{ProbeCommand, ProbePlace};
 use crate::limits::{LAUNCHER_POLL, NPM_HASTE, REGISTRY_PATIENCE};
 use crate::sys::note::Note;
 use std::fs;
@@ -26,16 +26,16 @@ struct Attempt {
     process: Child,
     output: Note,
     /// The variables that only the question has set.
-    additions: Variables,
+    additions: TextVariables,
 }
 
 impl Attempt {
-    fn begin(question: &Question, cache: Option<&Path>, errand: Errand, reach: Reach) -> Option<Self> {
+    fn begin(question: &ProbeCommand, cache: Option<&Path>, errand: Errand, reach: Reach) -> Option<Self> {
         let is_offline = reach == Reach::Offline;
         let mut additions = match &question.method {
-            Method::Script(name) => hook_python(name, cache?)?,
-            Method::Shell => [(SHELL_VARIABLE.into(), probe::path())].into(),
-            Method::Command => Variables::new(),
+            ProbePlace::Script(name) => hook_python(name, cache?)?,
+            ProbePlace::Shell => [(SHELL_VARIABLE.into(), probe::path())].into(),
+            ProbePlace::Command => TextVariables::new(),
         };
         if let Reach::Within(timeout) = reach {
             additions.insert("npm_config_fetch_retries".into(), "0".into());
@@ -99,14 +99,14 @@ impl Drop for Attempt {
     }
 }
 
-fn hook_python(script: &str, cache: &Path) -> Option<Variables> {
+fn hook_python(script: &str, cache: &Path) -> Option<TextVariables> {
     let folder = cache.join("probe-1");
     let draft = folder.join(std::process::id().to_string());
     fs::create_dir_all(&folder).ok()?;
     fs::write(&draft, include_str!("sitecustomize.py")).ok()?;
     fs::rename(draft, folder.join("sitecustomize.py")).ok()?;
     let others = std::env::var("PYTHONPATH").map(|paths| format!(":{paths}")).unwrap_or_default();
-    Some(Variables::from([
+    Some(TextVariables::from([
         ("PYTHONPATH".into(), format!("{}{others}", folder.to_str()?)),
         ("TIDEGATE_PROBE".into(), probe::path()),
         ("TIDEGATE_PROBE_SCRIPT".into(), script.into()),
@@ -114,18 +114,18 @@ fn hook_python(script: &str, cache: &Path) -> Option<Variables> {
 }
 
 /// Except for a refresh, a launcher that fails or is slow is also asked for what it has without its registry.
-pub fn ask(question: &Question, cache: Option<&Path>, errand: Errand) -> Option<Program> {
+pub fn ask(question: &ProbeCommand, cache: Option<&Path>, errand: Errand) -> Option<Program> {
     let begin = |reach: Reach| Attempt::begin(question, cache, errand, reach);
     let run = |reach: Reach| begin(reach)?.finish(cache);
     let began = Instant::now();
     match question.method {
         _ if errand == Errand::Refresh => run(Reach::Usual),
         // A second npm would take a package that is half installed for a whole one, so each must end by itself.
-        Method::Shell => run(Reach::Within(NPM_HASTE)).or_else(|| {
+        ProbePlace::Shell => run(Reach::Within(NPM_HASTE)).or_else(|| {
             let may_have_timed_out = began.elapsed() >= NPM_HASTE;
             run(Reach::Offline).or_else(|| may_have_timed_out.then(|| run(Reach::Within(REGISTRY_PATIENCE)))?)
         }),
-        Method::Command | Method::Script(_) => {
+        ProbePlace::Command | ProbePlace::Script(_) => {
             let mut running = vec![begin(Reach::Usual)?];
             let mut may_go_offline = true;
             while !running.is_empty() {

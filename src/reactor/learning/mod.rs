@@ -20,7 +20,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 /// A caller's variables may choose another registry or version, so each set of them has its own.
-struct Subject {
+struct LearnedServer {
     server: Rc<ServerConfig>,
     variables: Vec<CString>,
     note: Rc<Note>,
@@ -31,11 +31,11 @@ struct Subject {
 /// A process that learns in the background. There is one at a time.
 struct Learner {
     pid: i32,
-    task: Task,
+    task: LearningTask,
     deadline: Option<Instant>,
 }
 
-pub struct Task {
+pub struct LearningTask {
     pub server: Rc<ServerConfig>,
     pub note: Rc<Note>,
     pub errand: Errand,
@@ -48,7 +48,7 @@ pub fn has_program(note: &Note) -> bool {
 
 #[derive(Default)]
 pub struct Lessons {
-    subjects: Vec<Subject>,
+    subjects: Vec<LearnedServer>,
     learner: Option<Learner>,
     /// How long an answer serves.
     life: Duration,
@@ -62,7 +62,7 @@ impl Lessons {
         let due = if is_eager { begun } else { begun + self.life };
         let servers = config.servers.iter().filter(|server| server.launch().is_some_and(|launch| launch.is_learned));
         let subject = |server: &Rc<ServerConfig>| {
-            Some(Subject {
+            Some(LearnedServer {
                 server: server.clone(),
                 variables: Vec::new(),
                 note: Rc::new(Note::new().ok()?),
@@ -77,7 +77,7 @@ impl Lessons {
         LESSON_RETRY.min(self.life)
     }
 
-    fn find(&self, launch: &Launch, variables: &[CString]) -> Option<&Subject> {
+    fn find(&self, launch: &Launch, variables: &[CString]) -> Option<&LearnedServer> {
         self.subjects.iter().find(|it| it.variables == variables && it.server.launch() == Some(launch))
     }
 
@@ -95,7 +95,7 @@ impl Lessons {
         }
         let begun = Instant::now();
         let due = begun + self.life;
-        self.subjects.push(Subject { server, variables: variables.to_vec(), note: note.clone(), begun, due });
+        self.subjects.push(LearnedServer { server, variables: variables.to_vec(), note: note.clone(), begun, due });
         Some(note)
     }
 
@@ -140,7 +140,7 @@ impl Lessons {
     }
 
     /// Unless it succeeds, it comes up again a little later.
-    pub fn take_task(&mut self, now: Instant) -> Option<Task> {
+    pub fn take_task(&mut self, now: Instant) -> Option<LearningTask> {
         let pause = self.retry_pause();
         self.subjects.retain(|subject| subject.variables.is_empty() || now < subject.due);
         let subject = self.subjects.iter_mut().find(|subject| subject.due <= now).filter(|_| self.learner.is_none())?;
@@ -148,20 +148,20 @@ impl Lessons {
         subject.due = now + pause;
         let server = subject.server.clone();
         Some(if is_first {
-            Task { server, note: subject.note.clone(), errand: Errand::Learn }
+            LearningTask { server, note: subject.note.clone(), errand: Errand::Learn }
         } else {
-            Task { server, note: Rc::new(Note::new().ok()?), errand: Errand::Refresh }
+            LearningTask { server, note: Rc::new(Note::new().ok()?), errand: Errand::Refresh }
         })
     }
 
-    pub fn note_learner(&mut self, pid: i32, task: Task, now: Instant) {
+    pub fn note_learner(&mut self, pid: i32, task: LearningTask, now: Instant) {
         self.learner = Some(Learner { pid, task, deadline: Some(now + LEARNING_TIMEOUT) });
     }
 
     /// For every process that has been reaped.
     pub fn forget(&mut self, pid: i32) {
         let Some(Learner { task, .. }) = self.learner.take_if(|learner| learner.pid == pid) else { return };
-        let is_its = |subject: &&mut Subject| match task.errand {
+        let is_its = |subject: &&mut LearnedServer| match task.errand {
             Errand::Refresh => Rc::ptr_eq(&subject.server, &task.server) && subject.variables.is_empty(),
             Errand::Learn | Errand::Serve => Rc::ptr_eq(&subject.note, &task.note),
         };

@@ -7,9 +7,9 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-pub type Variables = BTreeMap<String, String>;
+pub type TextVariables = BTreeMap<String, String>;
 
-pub fn own_variables() -> Variables {
+pub fn own_variables() -> TextVariables {
     std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into())).collect()
 }
 

@@ -4,7 +4,7 @@
 use super::errand::Errand;
 use super::program::{Lesson, Program};
 use super::{asking, probe, unfinished};
-use crate::config::launchers::{PROBE, Question, is_unfollowed_variable};
+use crate::config::launchers::{PROBE, ProbeCommand, is_unfollowed_variable};
 use crate::config::sandbox::hosts::{AXIOS_VARIABLE, proxy_url};
 use crate::sys::note::Note;
 use std::io::{self, Write};
@@ -56,7 +56,7 @@ fn learn(errand: Errand, cache: Option<&Path>, argv: &[String]) -> Option<Progra
         Lesson::AsWritten => return None,
         Lesson::Learned(_) | Lesson::Blank => {}
     }
-    let question = Question::new(&argv.iter().map(String::as_str).collect::<Vec<_>>(), &probe::path())?;
+    let question = ProbeCommand::new(&argv.iter().map(String::as_str).collect::<Vec<_>>(), &probe::path())?;
     let ask = || asking::ask(&question, cache, errand);
     let program = ask().or_else(|| {
         let npm_cache = std::env::var_os("npm_config_cache")?;

@@ -1,7 +1,7 @@
 //! What one ward may do.
 
 use crate::config::sandbox::RESOLVER_FILE;
-use crate::reactor::egress::Pass;
+use crate::reactor::egress::Permit;
 use crate::sys::rights;
 use crate::sys::seccomp::Duties;
 use crate::sys::users::User;
@@ -34,7 +34,7 @@ pub struct Charter {
     pub ports: Option<Vec<u16>>,
     pub closed_port: Option<u16>,
     /// If it has a list of hosts.
-    pub pass: Option<Rc<Pass>>,
+    pub permit: Option<Rc<Permit>>,
 }
 
 impl Charter {

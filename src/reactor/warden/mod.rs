@@ -9,7 +9,7 @@ mod files;
 mod signals;
 mod sockets;
 
-use super::egress::{HostProxy, Pass};
+use super::egress::{HostProxy, Permit};
 use super::os::Handle;
 use super::watching::{Watched, Watching};
 use crate::base::Time;
@@ -59,7 +59,7 @@ pub struct Warden {
     most_tunnels: usize,
     ready: BTreeSet<(Watched, usize)>,
     /// The children that may still be fetching their server, by their stdout.
-    silent: BTreeMap<u32, Rc<Pass>>,
+    silent: BTreeMap<u32, Rc<Permit>>,
 }
 
 fn failure(error: &io::Error) -> Ruling {
@@ -86,13 +86,13 @@ impl Warden {
     /// A child's first output shows that its launcher is done.
     pub fn await_output(&mut self, leader: i32, stdout: Handle) {
         let ward = self.wards.values_mut().find(|ward| ward.leader == Some(leader));
-        self.silent.extend(ward.and_then(|ward| Some((stdout.0, ward.charter.pass.clone()?))));
+        self.silent.extend(ward.and_then(|ward| Some((stdout.0, ward.charter.permit.clone()?))));
     }
 
     pub fn note_output(&mut self, stdout: Handle) {
-        if let Some(pass) = self.silent.remove(&stdout.0) {
-            pass.end_fetching();
-            self.proxy.iter_mut().for_each(|proxy| proxy.close_registries(&pass));
+        if let Some(permit) = self.silent.remove(&stdout.0) {
+            permit.end_fetching();
+            self.proxy.iter_mut().for_each(|proxy| proxy.close_registries(&permit));
         }
     }
 
@@ -100,10 +100,10 @@ impl Warden {
     pub fn forget(&mut self, pid: i32) {
         let Some(ward) = self.wards.values_mut().find(|ward| ward.leader == Some(pid)) else { return };
         ward.leader = None;
-        if let Some(pass) = &ward.charter.pass {
-            pass.end_fetching();
-            self.silent.retain(|_, other| !Rc::ptr_eq(other, pass));
-            self.proxy.iter_mut().for_each(|proxy| proxy.close_registries(pass));
+        if let Some(permit) = &ward.charter.permit {
+            permit.end_fetching();
+            self.silent.retain(|_, other| !Rc::ptr_eq(other, permit));
+            self.proxy.iter_mut().for_each(|proxy| proxy.close_registries(permit));
         }
     }
 
@@ -158,7 +158,7 @@ impl Warden {
             libc::SYS_bind => sockets::bind(&thread, charter),
             libc::SYS_listen => sockets::listen(&thread, charter),
             libc::SYS_connect => {
-                if charter.pass.is_some() && self.proxy.is_none() {
+                if charter.permit.is_some() && self.proxy.is_none() {
                     self.proxy = Some(Box::new(HostProxy::new(self.most_tunnels, watching.budget)));
                 }
                 match sockets::connect(&thread, charter, self.proxy.as_deref_mut(), watching) {
@@ -213,10 +213,10 @@ impl Warden {
         for connect in self.connects.ids_where(|connect| connect.ward == id) {
             self.end_connect(connect, &Ruling::Fail(libc::ECONNABORTED), watching);
         }
-        let Some(Ward { charter: Charter { pass: Some(pass), .. }, .. }) = self.wards.remove(id) else { return };
-        self.silent.retain(|_, other| !Rc::ptr_eq(other, &pass));
-        self.proxy.iter_mut().for_each(|proxy| proxy.close_all(&pass));
-        if self.wards.iter().all(|(_, ward)| ward.charter.pass.is_none()) {
+        let Some(Ward { charter: Charter { permit: Some(permit), .. }, .. }) = self.wards.remove(id) else { return };
+        self.silent.retain(|_, other| !Rc::ptr_eq(other, &permit));
+        self.proxy.iter_mut().for_each(|proxy| proxy.close_all(&permit));
+        if self.wards.iter().all(|(_, ward)| ward.charter.permit.is_none()) {
             self.proxy = None;
         }
     }

@@ -84,8 +84,8 @@ pub fn connect(
                 Ruling::Fail(libc::EISCONN)
             }
             (SocketKind::Tcp { is_v6 }, AskedAddress::Internet(address)) if address.is_ipv6() == is_v6 => {
-                let socket = match proxy.zip(charter.pass.as_ref()) {
-                    Some((proxy, pass)) => proxy.connect(pass, address, watching)?,
+                let socket = match proxy.zip(charter.permit.as_ref()) {
+                    Some((proxy, permit)) => proxy.connect(permit, address, watching)?,
                     None if charter.may_connect_to(address.port()) => TcpStream::connect(address)?,
                     None => return Ok(Connecting::Settled(REFUSED)),
                 };

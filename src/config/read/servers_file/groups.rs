@@ -33,7 +33,7 @@ pub struct Group {
 }
 
 /// A server that a group defines, as an entry like any other.
-pub struct Member {
+pub struct GroupMember {
     pub name: String,
     pub entry: Value,
     /// The group's keys. Its lists of tools hold whatever the member's own say.
@@ -43,7 +43,7 @@ pub struct Member {
 #[derive(Default)]
 pub struct Groups {
     pub served: Vec<Group>,
-    pub members: Vec<Member>,
+    pub members: Vec<GroupMember>,
     pub unserved: Vec<Unserved>,
     pub left_out: Vec<Unserved>,
 }
@@ -53,7 +53,7 @@ pub fn is_group(entry: &Value) -> bool {
 }
 
 /// As in supergateway, a member's tools keep their names, and it is sent no headers but its own.
-fn member(name: String, own: &Value, common: &Map<String, Value>) -> Member {
+fn member(name: String, own: &Value, common: &Map<String, Value>) -> GroupMember {
     let mut entry = own.clone();
     if let Some(keys) = entry.as_object_mut() {
         let prefixes = [common.get("toolPrefix"), own.get("toolPrefix")];
@@ -65,7 +65,7 @@ fn member(name: String, own: &Value, common: &Map<String, Value>) -> Member {
             keys.entry(key).or_insert_with(|| value.clone());
         }
     }
-    Member { name, entry, common: common.clone().into() }
+    GroupMember { name, entry, common: common.clone().into() }
 }
 
 impl Groups {
@@ -104,7 +104,7 @@ impl Groups {
                     return Err("its keys, once for each of its servers, are more than 1 MiB".into());
                 }
                 let members = defined.iter().map(|(name, own)| member(format!("{group}.{name}"), own, &common));
-                let members: Vec<Member> = members.collect();
+                let members: Vec<GroupMember> = members.collect();
                 if let Some(member) = members.iter().find(|member| !taken.insert(member.name.clone())) {
                     return Err(format!("another entry is named \"{}\" too", member.name));
                 }

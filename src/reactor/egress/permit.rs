@@ -22,7 +22,7 @@ struct StandIn {
     _charge: Charge,
 }
 
-pub struct Pass {
+pub struct Permit {
     pub rules: Rc<HostRules>,
     /// The gateway's own, if it asks for no token.
     closed_port: Option<u16>,
@@ -35,7 +35,7 @@ pub struct Pass {
     pub(super) tunnels: Cell<usize>,
 }
 
-impl Pass {
+impl Permit {
     pub fn new(rules: Rc<HostRules>, closed_port: Option<u16>, leader: i32, note: Option<Rc<Note>>) -> Self {
         Self {
             may_fetch: Cell::new(!rules.registries.is_empty()),
@@ -116,43 +116,48 @@ pub(super) mod tests {
     use crate::config::remote::Proxies;
     use crate::config::sandbox::hosts::{HostList, HostPattern};
 
-    pub fn pass_for(pattern: &str) -> Pass {
+    pub fn permit_for(pattern: &str) -> Permit {
         let list = HostList { allowed: vec![HostPattern::parse(pattern).unwrap()], denied: Vec::new() };
         let proxies = Proxies::new(&Default::default());
-        Pass::new(Rc::new(HostRules { server: "a".into(), list, registries: Vec::new(), proxies }), Some(8000), 0, None)
+        Permit::new(
+            Rc::new(HostRules { server: "a".into(), list, registries: Vec::new(), proxies }),
+            Some(8000),
+            0,
+            None,
+        )
     }
 
     #[test]
     fn a_name_keeps_its_address_while_it_is_asked_for_and_the_others_are_forgotten_and_refunded() {
         let budget = Budget::new(64 << 20, 1 << 20);
-        let pass = pass_for("*");
-        let kept = pass.stand_in_for("kept.test", &budget).unwrap();
-        let lost = pass.stand_in_for("lost.test", &budget).unwrap();
+        let permit = permit_for("*");
+        let kept = permit.stand_in_for("kept.test", &budget).unwrap();
+        let lost = permit.stand_in_for("lost.test", &budget).unwrap();
         for number in 0..2 * limits::STAND_INS {
-            assert_ne!(pass.stand_in_for(&format!("{number}.test"), &budget), Some(lost));
-            assert_eq!(pass.stand_in_for("kept.test", &budget), Some(kept));
+            assert_ne!(permit.stand_in_for(&format!("{number}.test"), &budget), Some(lost));
+            assert_eq!(permit.stand_in_for("kept.test", &budget), Some(kept));
         }
-        assert_eq!((pass.name_of(lost.into()), pass.stand_ins.borrow().len()), (None, limits::STAND_INS));
-        drop(pass);
+        assert_eq!((permit.name_of(lost.into()), permit.stand_ins.borrow().len()), (None, limits::STAND_INS));
+        drop(permit);
         assert_eq!(budget.total_used(), 0);
     }
 
     #[test]
     fn a_name_leads_to_a_private_address_only_if_that_is_on_the_list() {
-        let pass = pass_for("10.0.0.1:80");
+        let permit = permit_for("10.0.0.1:80");
         let places = [("11.0.0.1", 81), ("10.0.0.1", 80), ("10.0.0.1", 81), ("10.0.0.2", 80)];
-        assert_eq!(places.map(|(ip, port)| pass.may_lead_to(ip.parse().unwrap(), port)), [true, true, false, false]);
+        assert_eq!(places.map(|(ip, port)| permit.may_lead_to(ip.parse().unwrap(), port)), [true, true, false, false]);
     }
 
     #[test]
     fn a_registry_that_is_on_the_list_stays_open_only_at_a_public_address() {
-        let is_on_list = |host, address: &str| pass_for("a.test").is_on_list(host, address.parse().unwrap());
+        let is_on_list = |host, address: &str| permit_for("a.test").is_on_list(host, address.parse().unwrap());
         assert!(is_on_list("a.test", "11.0.0.1:443"));
         assert!(!is_on_list("a.test", "10.0.0.1:443") && !is_on_list("b.test", "11.0.0.1:443"));
     }
 
     #[test]
     fn the_gateways_own_port_is_closed_on_an_allowed_host_too() {
-        assert_eq!([80, 8000].map(|port| pass_for("127.0.0.1").judge("127.0.0.1", port).is_ok()), [true, false]);
+        assert_eq!([80, 8000].map(|port| permit_for("127.0.0.1").judge("127.0.0.1", port).is_ok()), [true, false]);
     }
 }
