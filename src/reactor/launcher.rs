@@ -381,9 +381,13 @@ impl Launcher {
 }
 
 impl Drop for Launcher {
-    /// A learner is nobody's child, so no shutdown waits for it.
+    /// A learner is nobody's child, so it is still running when all those have stopped.
     fn drop(&mut self) {
         if let Some(pid) = self.lessons.learner() {
+            // Nobody would answer its system calls.
+            self.warden = None;
+            self.kill(-pid, libc::SIGTERM);
+            process::wait_for_exit(pid, limits::KILL_TIMEOUT);
             self.kill_tree(pid);
             process::reap(pid);
             self.forget(pid);

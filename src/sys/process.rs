@@ -4,7 +4,7 @@ use super::check;
 use std::ffi::c_int;
 use std::fs::File;
 use std::io;
-use std::os::fd::FromRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -46,6 +46,14 @@ pub fn peek_exited() -> Option<i32> {
         info.si_pid()
     };
     (pid > 0).then_some(pid)
+}
+
+/// Blocks, and leaves the process unreaped. Without pidfds it does not wait.
+pub fn wait_for_exit(pid: i32, most: Duration) {
+    let Ok(process) = open_pidfd(pid) else { return };
+    let mut wanted = libc::pollfd { fd: process.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: the call reads and writes one record.
+    unsafe { libc::poll(&raw mut wanted, 1, most.as_millis() as c_int) };
 }
 
 pub fn reap(pid: i32) -> ExitStatus {

@@ -27,6 +27,22 @@ pub fn survive_file_size_limit() {
     }
 }
 
+/// A TERM that comes during `work` takes effect after it.
+pub fn with_term_put_off<T>(work: impl FnOnce() -> T) -> T {
+    let change = |how| {
+        // SAFETY: the set is initialised before use, and no handler is installed.
+        unsafe {
+            let mut set: libc::sigset_t = std::mem::zeroed();
+            libc::sigaddset(&raw mut set, libc::SIGTERM);
+            libc::sigprocmask(how, &raw const set, std::ptr::null_mut());
+        }
+    };
+    change(libc::SIG_BLOCK);
+    let outcome = work();
+    change(libc::SIG_UNBLOCK);
+    outcome
+}
+
 impl Signals {
     pub fn block() -> io::Result<Self> {
         // SAFETY: the set is initialised before use, no handler is installed, and the new descriptor is ours alone.

@@ -1,9 +1,9 @@
 // Which version of a launcher's server runs: after a refresh or a reload, without the registry, and for each caller.
 
 import assert from 'node:assert/strict';
-import { writeFileSync } from 'node:fs';
+import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { environmentFor, fileOf, npmRegistry, pythonRegistry } from './support/launchers.mjs';
+import { environmentFor, fileOf, hasSandbox, npmRegistry, pythonRegistry } from './support/launchers.mjs';
 import { PYTHON_SERVER, serve, serveCommand, serveEntry, write } from './support/launchers.mjs';
 import { eventually, test } from './support/test.mjs';
 
@@ -84,4 +84,27 @@ test("a caller's variable that each start must follow has the command run as wri
   assert.equal(await tide(), 'low');
   writeFileSync(join(folder, 'vars'), 'TIDE=high');
   assert.equal(await tide(), 'high');
+});
+
+/** Stops a gateway while its npm is installing, and returns whether the next one's server is installed whole. */
+async function isWholeAfter(scope, signal, { first = [], next = first, folder = scope.temporaryDirectory() } = {}) {
+  const { entry } = await npmRegistry(scope);
+  const env = { ...entry.env, HELD: join(folder, 'held'), npm_config_cache: join(folder, 'npm') };
+  const file = fileOf(scope, { ...entry, args: ['-y', 'tide@1.0.0'], env });
+  const ownEnv = environmentFor(scope);
+  const gateway = await serve(scope, ['--config', file, ...first], ownEnv, '/tide');
+  await gateway.until('is installing', () => existsSync(env.HELD));
+  await gateway.stop(signal);
+  return (await (await serve(scope, ['--config', file, ...next], ownEnv, '/tide')).self()).isInstalled;
+}
+
+test('a gateway that stops while npm is installing leaves nothing that would break a direct start', async (scope) => {
+  assert(await isWholeAfter(scope, 'SIGTERM', { next: ['--asWritten'] }));
+});
+
+test('an installation that was killed halfway is made again, in a sandbox too', async (scope) => {
+  assert(await isWholeAfter(scope, 'SIGKILL'));
+  const folder = scope.temporaryDirectory();
+  const first = (await hasSandbox(scope)) ? ['--sandbox', '--allowWrite', folder] : [];
+  assert(await isWholeAfter(scope, 'SIGKILL', { first, folder }));
 });

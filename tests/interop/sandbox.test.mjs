@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { globSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
 import { createAuthority } from './support/certificates.mjs';
@@ -10,7 +10,7 @@ import { callText, connect, over } from './support/clients.mjs';
 import { everything } from './support/everything.mjs';
 import { STATEFUL } from './support/gateway.mjs';
 import { checkout, interop, mcpPackage, python, serverNode, tidegate } from './support/paths.mjs';
-import { environment, outputOf, runToEnd, startListener } from './support/process.mjs';
+import { environment, runToEnd, startListener } from './support/process.mjs';
 import { configOf, launcherEnvironment, realServers, servePage, using } from './support/real-servers.mjs';
 import { eventually, test } from './support/test.mjs';
 
@@ -205,7 +205,7 @@ function manualsEntries(folder, page) {
 const unpinned = (word) => word.replace(/(?<=.)(@|==)[\d.]+$/, '').replace(/^\/.*\/chromium$/, 'chromium');
 
 sandboxTest(
-  "real servers do their jobs from the manual's file, and an interrupted installation is mended",
+  "real servers do their jobs from the manual's file",
   async (scope) => {
     const page = await servePage(scope);
     const folder = scope.temporaryDirectory();
@@ -230,15 +230,6 @@ sandboxTest(
       const client = await connect(scope, over.streamableHttp(`${gateway.origin}/${name}`));
       assert.match(JSON.stringify(await job(using(client))), expected, name);
     }
-
-    // This is how npm leaves an installation when it is stopped at the wrong moment.
-    await gateway.stop();
-    const lastParts = globSync(join(env.XDG_CACHE_HOME, 'tidegate/*/npm/_npx/*/{package-lock.json,node_modules/.bin}'));
-    assert(lastParts.length >= 2);
-    for (const part of lastParts) rmSync(part, { recursive: true });
-    const browser = servers.filter(([name]) => name === 'playwright');
-    const listing = [tidegate, '--sandbox', '--list', ...configOf(scope, browser)];
-    assert.match(await outputOf(scope, 'the listing', listing, { env }), /browser_navigate/);
   },
   { timeout: 900_000 },
 );

@@ -4,9 +4,11 @@ use super::errand::Errand;
 use super::overlay::Overlay;
 use super::probe::{self, MARK, SHELL_VARIABLE};
 use super::program::{Program, TextVariables, own_variables};
+use super::unfinished::{InstallMark, MENDING_VARIABLE};
 use crate::config::launchers::{ProbeCommand, ProbePlace};
 use crate::limits::{LAUNCHER_POLL, NPM_HASTE, REGISTRY_PATIENCE};
 use crate::sys::note::Note;
+use crate::sys::signals;
 use std::fs;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -19,6 +21,8 @@ enum Reach {
     /// npm gives up each request after this silence.
     Within(Duration),
     Offline,
+    /// Offline, and only to remove an installation that was killed halfway.
+    Mending,
 }
 
 /// One run of the launcher.
@@ -31,7 +35,7 @@ struct Attempt {
 
 impl Attempt {
     fn begin(question: &ProbeCommand, cache: Option<&Path>, errand: Errand, reach: Reach) -> Option<Self> {
-        let is_offline = reach == Reach::Offline;
+        let is_offline = matches!(reach, Reach::Offline | Reach::Mending);
         let mut additions = match &question.method {
             ProbePlace::Script(name) => hook_python(name, cache?)?,
             ProbePlace::Shell => [(SHELL_VARIABLE.into(), probe::path())].into(),
@@ -42,6 +46,7 @@ impl Attempt {
             additions.insert("npm_config_fetch_timeout".into(), timeout.as_millis().to_string());
         }
         additions.extend(is_offline.then(|| (question.offline_variable().into(), "true".into())));
+        additions.extend((reach == Reach::Mending).then(|| (MENDING_VARIABLE.into(), "1".into())));
         let output = Note::new().ok()?;
         let mut command = Command::new(&question.argv[0]);
         command.args(&question.argv[1..]).envs(&additions).stdin(Stdio::null()).stdout(output.0.try_clone().ok()?);
@@ -57,7 +62,8 @@ impl Attempt {
     }
 
     fn finish(mut self, cache: Option<&Path>) -> Option<Program> {
-        self.process.wait().ok()?;
+        // npm gets the same TERM, and needs its time and its pipes to take back what it has begun to install.
+        signals::with_term_put_off(|| self.process.wait()).ok()?;
         self.program(cache)
     }
 
@@ -117,6 +123,10 @@ fn hook_python(script: &str, cache: &Path) -> Option<TextVariables> {
 pub fn ask(question: &ProbeCommand, cache: Option<&Path>, errand: Errand) -> Option<Program> {
     let begin = |reach: Reach| Attempt::begin(question, cache, errand, reach);
     let run = |reach: Reach| begin(reach)?.finish(cache);
+    let mark = cache.filter(|_| question.method == ProbePlace::Shell).and_then(InstallMark::set);
+    if mark.as_ref().is_some_and(|mark| mark.was_left) {
+        run(Reach::Mending);
+    }
     let began = Instant::now();
     match question.method {
         _ if errand == Errand::Refresh => run(Reach::Usual),

@@ -2,6 +2,7 @@
 
 use super::overlay::Overlay;
 use super::program::{Program, own_variables};
+use super::unfinished::{MENDING_VARIABLE, remove_if_unfinished};
 use crate::config::command::{self, SHELL, find_program};
 use serde_json::json;
 use std::ffi::CString;
@@ -28,6 +29,9 @@ pub fn act_as_shell(line: &str) -> Option<()> {
     if std::env::var("npm_lifecycle_event").as_deref() != Ok("npx") {
         let _failure = Command::new(SHELL).args(["-c", line]).env_remove(SHELL_VARIABLE).exec();
         return None;
+    }
+    if std::env::var_os(MENDING_VARIABLE).is_some() {
+        return std::env::var("PATH").ok().map(|search_path| remove_if_unfinished(&search_path));
     }
     let words = command::split(&format!("exec {line}"));
     report(&words.argv)

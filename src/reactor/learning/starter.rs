@@ -3,7 +3,7 @@
 
 use super::errand::Errand;
 use super::program::{Lesson, Program};
-use super::{asking, probe, unfinished};
+use super::{asking, probe};
 use crate::config::launchers::{PROBE, ProbeCommand, is_unfollowed_variable};
 use crate::config::sandbox::hosts::{AXIOS_VARIABLE, proxy_url};
 use crate::sys::note::Note;
@@ -57,11 +57,7 @@ fn learn(errand: Errand, cache: Option<&Path>, argv: &[String]) -> Option<Progra
         Lesson::Learned(_) | Lesson::Blank => {}
     }
     let question = ProbeCommand::new(&argv.iter().map(String::as_str).collect::<Vec<_>>(), &probe::path())?;
-    let ask = || asking::ask(&question, cache, errand);
-    let program = ask().or_else(|| {
-        let npm_cache = std::env::var_os("npm_config_cache")?;
-        unfinished::remove_installations(Path::new(&npm_cache), cache?).then(ask)?
-    });
+    let program = asking::ask(&question, cache, errand);
     Lesson::write(&note, program.as_ref());
     program
 }

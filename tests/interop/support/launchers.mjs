@@ -80,8 +80,10 @@ export async function npmRegistry(scope) {
     response.setHeader('Content-Type', 'application/json');
     response.end(JSON.stringify({ name: 'tide', 'dist-tags': { latest: version }, versions }));
   });
+  // The first installation that has $HELD makes that file, and stays halfway.
+  const postinstall = '[ -z "$HELD" ] || [ -e "$HELD" ] || { touch "$HELD"; sleep 30; }; touch installed';
   state.publish = (version, server = nodeServer(version)) => {
-    state.manifest = { name: 'tide', version, bin: { tide: 'server.js' }, scripts: { postinstall: 'touch installed' } };
+    state.manifest = { name: 'tide', version, bin: { tide: 'server.js' }, scripts: { postinstall } };
     const files = { 'package/package.json': JSON.stringify(state.manifest), 'package/server.js': server };
     state.archive = execFileSync('tar', ['-czC', write(scope.temporaryDirectory(), files), 'package']);
   };
