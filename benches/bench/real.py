@@ -5,8 +5,9 @@ import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from statistics import median
 
 from bench.run import Run, ratio
@@ -23,7 +24,7 @@ from harness.units import MIB
 DIRECT = "started directly"
 AS_WRITTEN = "tidegate --asWritten"
 OWN_PROGRAM = "the server's own program, started directly"
-FIRST_CALLS = 9
+FIRST_CALLS = 15
 LATER_CALLS = 51
 CROWD = 14
 METRICS = ("--metricsEndpoint", "/metrics")
@@ -31,6 +32,7 @@ LOOPBACK = ("--host", "127.0.0.1")
 
 # What the launchers and the servers get.
 Variables = Mapping[str, str]
+Connector = Callable[[], AbstractContextManager[Exchange]]
 
 
 @contextmanager
@@ -120,12 +122,34 @@ def _first_calls(run: Run, variables: Variables) -> None:
         run.target(what, ratio(results, TIDEGATE.name, DIRECT, float), "at most", most, "×")
 
 
-def _later_milliseconds(ways: Mapping[str, Exchange], is_merged: bool) -> dict[str, float]:
-    def measure(name: str) -> float:
-        prefix = f"{name}__" if is_merged else ""
-        return 1000 * median(_call(ways[name], SERVERS[name], prefix) for _ in range(LATER_CALLS))
+@contextmanager
+def _started_directly(variables: Variables) -> Iterator[dict[str, Exchange]]:
+    with ExitStack() as stack:
+        yield {name: stack.enter_context(exchanges.over_stdio(it.command, variables)) for name, it in SERVERS.items()}
 
-    return {name: measure(name) for name in SERVERS}
+
+@contextmanager
+def _in_session(port: int) -> Iterator[Exchange]:
+    with visit(port, stateful=True) as client:
+        yield exchanges.over_http(client)
+
+
+def _use_all(ways: Mapping[str, Exchange], is_merged: bool) -> None:
+    for name, server in SERVERS.items():
+        for _ in range(LATER_CALLS):
+            _call(ways[name], server, f"{name}__" if is_merged else "")
+
+
+def _added_milliseconds(connect: Connector, variables: Variables) -> float:
+    """Calls through the gateway alternate with direct ones, so that noise on the machine falls on both alike."""
+    with _started_directly(variables) as direct:
+        _use_all(direct, is_merged=False)
+        with connect() as merged:
+            added = []
+            for name, server in SERVERS.items():
+                pairs = [(_call(merged, server, f"{name}__"), _call(direct[name], server)) for _ in range(LATER_CALLS)]
+                added.append(median(through for through, _ in pairs) - median(alone for _, alone in pairs))
+    return 1000 * median(added)
 
 
 def _await_hub(port: int) -> None:
@@ -151,7 +175,7 @@ def _counted_bytes(client: Client) -> int:
 def _nine_servers(run: Run, variables: Variables) -> None:
     method = (
         f"Proportional memory of every process, after {LATER_CALLS} calls to each server. "
-        "The time is the median, over the servers, of a call's median."
+        "The time is the median, over the servers, of what is added to a call's median."
     )
     markdown.table("Nine real servers", method, "", "Memory (MiB)", "Processes", "A later call, over direct use (ms)")
     # Each gateway passes on what an entry names, but a proxy's password must not reach a file.
@@ -162,28 +186,32 @@ def _nine_servers(run: Run, variables: Variables) -> None:
     memory: dict[str, float] = {}
     delays: dict[str, float] = {}
 
-    def report(name: str, times: Mapping[str, float], pids: set[int]) -> None:
+    def weigh(name: str, pids: set[int]) -> int:
         memory[name] = procfs.proportional_bytes(pids) / MIB
-        delays[name] = median(times[server] - direct[server] for server in SERVERS)
-        markdown.row(name, memory[name], sum(map(procfs.is_alive, pids)), delays[name])
+        return sum(map(procfs.is_alive, pids))
 
-    with ExitStack() as stack:
-        older = procfs.pids()
-        ways = {name: stack.enter_context(exchanges.over_stdio(it.command, variables)) for name, it in SERVERS.items()}
-        direct = _later_milliseconds(ways, is_merged=False)
-        report(DIRECT, direct, procfs.pids() - older)
+    def report(name: str, gateway: Gateway, connect: Connector) -> None:
+        with connect() as merged:
+            _use_all(dict.fromkeys(SERVERS, merged), is_merged=True)
+            processes = weigh(name, gateway.children() | {gateway.pid})
+        delays[name] = _added_milliseconds(connect, variables)
+        markdown.row(name, memory[name], processes, delays[name])
+
+    older = procfs.pids()
+    with _started_directly(variables) as ways:
+        _use_all(ways, is_merged=False)
+        processes = weigh(DIRECT, procfs.pids() - older)
+        markdown.row(DIRECT, memory[DIRECT], processes, 0.0)
     for hub in run.chosen(MCP_HUB):
         with run.attempt(hub.name), _launch(hub.name, hub.command([str(file)], True), variables) as gateway:
             _await_hub(gateway.port)
-            with exchanges.over_sse(gateway.port, "/mcp") as exchange:
-                times = _later_milliseconds(dict.fromkeys(SERVERS, exchange), is_merged=True)
-                report(hub.name, times, gateway.children() | {gateway.pid})
+            report(hub.name, gateway, partial(exchanges.over_sse, gateway.port, "/mcp"))
     if run.chosen(TIDEGATE):
         command = [str(paths.TIDEGATE), "--config", str(file), "--port", PORT, *METRICS]
-        with _launch("nine servers", command, variables) as gateway, visit(gateway.port, stateful=True) as client:
-            times = _later_milliseconds(dict.fromkeys(SERVERS, exchanges.over_http(client)), is_merged=True)
-            counted = _counted_bytes(client) / procfs.proportional_bytes(gateway.children())
-            report(TIDEGATE.name, times, gateway.children() | {gateway.pid})
+        with _launch("nine servers", command, variables) as gateway:
+            report(TIDEGATE.name, gateway, partial(_in_session, gateway.port))
+            with closing(Client(gateway.port)) as client:
+                counted = _counted_bytes(client) / procfs.proportional_bytes(gateway.children())
         run.target("Counted memory, against the children's proportional size", counted, "at least", 0.9, "×")
         run.target("Counted memory, against the children's proportional size", counted, "at most", 1.2, "×")
     run.target("A later call through --config, over direct use", delays.get(TIDEGATE.name), "below", 1, " ms")

@@ -112,15 +112,24 @@ pub fn pick<'a, const N: usize>(
     object: &'a str,
     names: &[&'static str; N],
 ) -> Result<[Option<&'a str>; N], &'static str> {
+    pick_and_note_others(object, names).map(|(values, _)| values)
+}
+
+/// The same, and whether the object has any other member.
+pub fn pick_and_note_others<'a, const N: usize>(
+    object: &'a str,
+    names: &[&'static str; N],
+) -> Result<([Option<&'a str>; N], bool), &'static str> {
     let mut values = [None; N];
+    let mut has_others = false;
     for member in members(object) {
-        if let Some(index) = member.position_in(names)
-            && values[index].replace(member.value).is_some()
-        {
-            return Err(names[index]);
+        match member.position_in(names) {
+            Some(index) if values[index].replace(member.value).is_some() => return Err(names[index]),
+            Some(_) => {}
+            None => has_others = true,
         }
     }
-    Ok(values)
+    Ok((values, has_others))
 }
 
 #[cfg(test)]

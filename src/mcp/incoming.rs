@@ -88,14 +88,16 @@ pub struct Incoming<'a> {
     pub version: Option<&'a str>,
     pub capabilities: Option<&'a str>,
     pub log_level: Option<&'a str>,
+    /// Whether `params` has any member besides these.
+    pub has_other_params: bool,
 }
 
 impl<'a> Incoming<'a> {
     pub fn scan(text: &'a str) -> Result<Self, Fault> {
         let envelope = Envelope::scan(text)?;
         let names = ["name", "uri", "arguments", "task", "requestState", "inputResponses", "_meta"];
-        let [name, uri, arguments, task, request_state, input_responses, meta] =
-            json::pick(envelope.params.unwrap_or_default(), &names).map_err(Fault::duplicate)?;
+        let ([name, uri, arguments, task, request_state, input_responses, meta], has_other_params) =
+            json::pick_and_note_others(envelope.params.unwrap_or_default(), &names).map_err(Fault::duplicate)?;
         let names = ["progressToken", meta::VERSION, meta::CAPABILITIES, meta::LOG_LEVEL];
         let [progress_token, version, capabilities, log_level] =
             json::pick(meta.unwrap_or_default(), &names).map_err(Fault::duplicate)?;
@@ -117,6 +119,7 @@ impl<'a> Incoming<'a> {
             version,
             capabilities,
             log_level: given(log_level),
+            has_other_params,
         })
     }
 

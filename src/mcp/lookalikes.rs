@@ -28,8 +28,10 @@ pub fn check_plain(message: &Incoming) -> Result<(), Fault> {
     let is_odd =
         || envelope.method.contains(char::is_control) || is_disguised("tools/list") || is_disguised("tools/call");
     if (!is_call && is_odd())
-        || has_lookalike(envelope.text, &["method", "params"])
-        || (is_call && has_lookalike(envelope.params.unwrap_or_default(), &["name", "arguments"]))
+        || (envelope.has_other_members && has_lookalike(envelope.text, &["method", "params"]))
+        || (is_call
+            && message.has_other_params
+            && has_lookalike(envelope.params.unwrap_or_default(), &["name", "arguments"]))
     {
         return Err(Fault::invalid_request("a key or method could be mistaken for another"));
     }
@@ -45,6 +47,7 @@ mod tests {
         let resembles = |key: &str| has_lookalike(&format!(r#"{{"{key}":1}}"#), &["disk_path"]);
         let alike = ["DISK_PATH", "diskPath", "disk-path", r"disk_path\u0000x", " disk_path", "diſ\u{212a}_path"];
         assert_eq!(alike.map(resembles), [true; 6]);
+        assert!(has_lookalike(r#"{"ſize":1}"#, &["size"]) && has_lookalike(r#"{"size":1}"#, &["_size"]));
         assert_eq!(["disk_path", r"\u0064isk_path", "disk_paths"].map(resembles), [false; 3]);
     }
 }

@@ -22,6 +22,8 @@ pub struct Envelope<'a> {
     pub params: Option<&'a str>,
     pub result: Option<&'a str>,
     pub error: Option<&'a str>,
+    /// Whether it has any that JSON-RPC does not know.
+    pub has_other_members: bool,
     has_null_member: bool,
 }
 
@@ -48,7 +50,8 @@ pub fn same_id(left: &str, right: &str) -> bool {
 impl<'a> Envelope<'a> {
     pub fn scan(text: &'a str) -> Result<Self, Fault> {
         let names = ["jsonrpc", "id", "method", "params", "result", "error"];
-        let [version, id, method, params, result, error] = json::pick(text, &names).map_err(Fault::duplicate)?;
+        let ([version, id, method, params, result, error], has_other_members) =
+            json::pick_and_note_others(text, &names).map_err(Fault::duplicate)?;
         if version.and_then(json::string).is_none_or(|version| version != "2.0") {
             return Err(Fault::invalid_request(r#"a message must be an object with "jsonrpc":"2.0""#));
         }
@@ -71,6 +74,7 @@ impl<'a> Envelope<'a> {
         Ok(Self {
             text,
             kind,
+            has_other_members,
             has_null_member,
             id: usable_id,
             method,
