@@ -152,6 +152,10 @@ impl Charge {
         self.bytes
     }
 
+    pub fn pool(&self) -> Pool {
+        self.account.pool
+    }
+
     pub fn pool_limit(&self) -> usize {
         self.account.limit
     }

@@ -1,6 +1,7 @@
 //! What must hold between the parts after any step, and faults to plant in them.
 
 use super::inputs::Hub;
+use crate::base::budget::Pool;
 use crate::hub::facts::Role;
 use crate::hub::pool::Link;
 use crate::limits::KIB;
@@ -61,6 +62,11 @@ pub fn check(hub: &Hub) {
     assert!(
         hub.calls.iter().all(|(_, call)| !call.is_confirming() || call.link().is_none()),
         "nothing starts before a yes"
+    );
+    let audited = hub.calls.iter().filter_map(|(_, call)| call.audit.as_ref());
+    assert_eq!(
+        hub.cx.audit.as_ref().map_or(0, |trail| trail.open_bytes.get()),
+        audited.map(|entry| entry.charged_bytes(Pool::Request)).sum::<usize>()
     );
     assert_eq!(hub.cx.pending_actions(), 0, "every action has been carried out");
 }

@@ -18,6 +18,8 @@ pub const OPEN_CONFIRMATIONS: usize = 1024;
 /// What an audit line keeps of one argument, and of all.
 pub const AUDITED_VALUE_BYTES: usize = 64 * KIB;
 pub const AUDITED_BYTES: usize = 256 * KIB;
+/// Arguments up to this size count as part of their call's record. Larger ones would crowd out sessions and questions.
+pub const AUDITED_RECORD_BYTES: usize = KIB;
 pub const AUDITED_DEPTH: usize = 64;
 /// Dropped from the end of a value that was cut, where there may be part of a secret that no search could find.
 pub const CUT_SECRET_BYTES: usize = 8 * KIB;

@@ -5,7 +5,7 @@ use crate::base::budget::{Budget, Charge, Pool};
 use crate::base::masking::{self, Masker};
 use crate::base::text::clip;
 use crate::json::{self, Quoted};
-use crate::limits::{AUDITED_BYTES, AUDITED_DEPTH, AUDITED_VALUE_BYTES, CUT_SECRET_BYTES, KIB};
+use crate::limits::{AUDITED_BYTES, AUDITED_DEPTH, AUDITED_RECORD_BYTES, AUDITED_VALUE_BYTES, CUT_SECRET_BYTES, KIB};
 use crate::mcp::incoming::Incoming;
 use crate::mcp::rules::schemas::is_replaced;
 use crate::rpc::writer::Object;
@@ -94,16 +94,32 @@ pub struct AuditEntry {
 }
 
 impl AuditEntry {
-    pub fn new(request: &Incoming, secrets: &CallSecrets, budget: &Budget) -> Self {
+    /// `request_room` is what its arguments may take from the pool of requests, if they are too large for a record.
+    pub fn new(request: &Incoming, secrets: &CallSecrets, budget: &Budget, request_room: usize) -> Self {
         let called_name = clip(&secrets.mask(clip(&request.subject().unwrap_or_default(), 16 * KIB)), KIB).to_owned();
+        let own_bytes = size_of::<Self>() + called_name.len();
         let mut charge = budget.nothing(Pool::Record);
-        charge.set(size_of::<Self>() + called_name.len());
-        let arguments = secrets.arguments(request.arguments.unwrap_or("{}")).filter(|it| charge.try_add(it.capacity()));
+        charge.set(own_bytes);
+        let arguments = secrets.arguments(request.arguments.unwrap_or("{}")).and_then(|mut text| {
+            if text.capacity() <= AUDITED_RECORD_BYTES {
+                return charge.try_add(text.capacity()).then_some(text);
+            }
+            text.shrink_to_fit();
+            (text.len() <= request_room).then(|| {
+                charge = budget.nothing(Pool::Request);
+                charge.set(own_bytes + text.len());
+                text
+            })
+        });
         Self { called_name, arguments, rule: String::new(), refusal: String::new(), is_promised: false, charge }
     }
 
     pub fn is_whole(&self) -> bool {
         self.arguments.is_some()
+    }
+
+    pub fn charged_bytes(&self, pool: Pool) -> usize {
+        if self.charge.pool() == pool { self.charge.bytes() } else { 0 }
     }
 
     /// The arguments as the server gets them, and those of the client's that fixed ones have replaced.
@@ -151,13 +167,6 @@ impl AuditEntry {
 }
 
 #[cfg(test)]
-impl AuditEntry {
-    pub fn charged_bytes(&self) -> usize {
-        self.charge.bytes()
-    }
-}
-
-#[cfg(test)]
 mod tests {
     use super::*;
     use serde_json::{Value, json};
@@ -174,6 +183,21 @@ mod tests {
             r#"{"a":["x top-s\u0065cret"],"top-secret":"callers-own","password":12,"b":{"apiKey":["k"],"key":"k"}}"#;
         let masked = json!({"a": ["x ***"], "***": "***", "password": "***", "b": {"apiKey": "***", "key": "k"}});
         assert_eq!(audited(arguments).unwrap(), masked);
+    }
+
+    #[test]
+    fn large_arguments_are_charged_as_a_request_and_only_within_their_room() {
+        let budget = Budget::new(96 << 20, 1 << 20);
+        let entry = |bytes: usize, room: usize| {
+            let params = json!({"name": "t", "arguments": {"text": "x".repeat(bytes)}});
+            let request = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string();
+            let secrets = CallSecrets(&Masker::default(), Masker::default());
+            let entry = AuditEntry::new(&Incoming::scan(&request).unwrap(), &secrets, &budget, room);
+            (entry.is_whole(), budget.used(Pool::Record) / KIB, budget.used(Pool::Request) / KIB)
+        };
+        assert_eq!(entry(100, 0), (true, 0, 0));
+        assert_eq!(entry(8 * KIB, 9 * KIB), (true, 0, 8));
+        assert_eq!(entry(8 * KIB, 7 * KIB), (false, 0, 0));
     }
 
     #[test]

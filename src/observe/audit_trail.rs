@@ -5,6 +5,7 @@ use crate::base::Time;
 use crate::base::budget::Charge;
 use crate::limits::{AUDIT_BACKLOG_BYTES, AUDIT_QUEUE_BYTES, AUDIT_STALL};
 use crate::rpc::fault::Fault;
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 
@@ -21,6 +22,8 @@ enum Intake {
 pub struct AuditTrail {
     /// The wall clock when the gateway started.
     pub epoch: Time,
+    /// What the entries of open calls take from the pool of requests.
+    pub open_bytes: Cell<usize>,
     lines: VecDeque<(String, Option<Charge>)>,
     /// Of the first line.
     written: usize,

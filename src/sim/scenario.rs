@@ -82,8 +82,10 @@ fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
 
 fn gateway(world: &Rc<RefCell<World>>, node: usize, flags: &str) -> Gateway {
     let mut config = Config::for_test(&format!("{flags} {COMMON_FLAGS}"));
-    // Without faults nothing may be refused, and a sixth of `MEMORY` is too little for a dozen conversations with a remote.
-    let needs_more = !world.borrow().has_faults && config.servers.iter().any(|server| server.is_remote());
+    // Without faults nothing may be refused, and `MEMORY` is too little for a dozen conversations with a remote, or
+    // for the audited arguments of as many large calls.
+    let holds_more = config.servers.iter().any(|server| server.is_remote()) || config.oversight.has_files();
+    let needs_more = !world.borrow().has_faults && holds_more;
     config.limits.memory = if needs_more { 2 * MEMORY } else { MEMORY };
     config.limits.message = MAX_MESSAGE;
     let mut random = world.borrow_mut().random.fork();
@@ -104,7 +106,7 @@ fn client(world: &mut World, number: usize, front: ClientTransport, is_heavy: bo
     let kinds = [Echo, Echo, Progress, Announce, Ask, Ask, Cancel, Leave, Resume, LeaveAsked, Crash, Deafen, Hang];
     let kinds = if world.has_faults { &kinds[..] } else { &kinds[..9] };
     let largest = if !is_heavy { 200 } else { if world.has_faults { MAX_MESSAGE + 20 * KIB } else { MAX_MESSAGE / 6 } };
-    let calls = (0..world.random.usize(2..=5)).map(|index| PlannedCall {
+    let calls = (0..world.random.usize(2..=variety::CALLS)).map(|index| PlannedCall {
         kind: match index {
             0 if !is_modern => Initialize,
             _ if world.has_paged_lists && world.random.u8(..3) == 0 => Behaviour::List,

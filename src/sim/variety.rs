@@ -4,8 +4,8 @@
 use serde_json::{Map, json};
 use tempfile::TempDir;
 
-/// Twice the calls of any one client, so that a refusal shows that it has paid for another's.
-const CALLS_PER_MINUTE: u32 = 10;
+/// The most that one client makes.
+pub const CALLS: usize = 5;
 
 #[derive(Default)]
 pub struct Variety {
@@ -81,8 +81,11 @@ impl Variety {
             flags += &if self.has_variables { String::new() } else { format!(" --pinFile {pins}") };
         }
         if self.has_callers {
+            // A modern client retries a call after a question, and after a confirmation. With a rate that covers all
+            // of that, a refusal shows that it has paid for another's calls.
+            let requests_a_call = if self.has_rules && !self.servers.is_empty() { 3 } else { 2 };
             let caller = |client| {
-                let mut entry = json!({"token": token(client), "callsPerMinute": CALLS_PER_MINUTE});
+                let mut entry = json!({"token": token(client), "callsPerMinute": CALLS * requests_a_call});
                 self.max_children.inspect(|&most| entry["maxChildren"] = most.into());
                 if self.has_variables {
                     entry["env"] = json!({"OWNER": token(client)});

@@ -380,6 +380,11 @@ impl Call {
         self.kept_request().cloned().unwrap_or_else(|| cx.keep(text, request.envelope.text, Pool::Request))
     }
 
+    /// What it takes from the pool of records.
+    pub fn charged_bytes(&self) -> usize {
+        self.charge.bytes() + self.audit.as_ref().map_or(0, |entry| entry.charged_bytes(Pool::Record))
+    }
+
     pub fn hold(&mut self, cx: &Context, text: &Text, request: &Incoming) {
         self.stage = Stage::Held { request: self.keep_request(cx, text, request) };
     }
@@ -527,10 +532,6 @@ impl Call {
 
 #[cfg(test)]
 impl Call {
-    pub fn charged_bytes(&self) -> usize {
-        self.charge.bytes() + self.audit.as_ref().map_or(0, |entry| entry.charged_bytes())
-    }
-
     pub fn forget_charge(&mut self, cx: &Context) {
         std::mem::forget(std::mem::replace(&mut self.charge, cx.budget.nothing(Pool::Record)));
     }

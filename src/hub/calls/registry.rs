@@ -42,7 +42,7 @@ impl Calls {
         if !cx.budget.fits(0, Share::UNRATIONED) {
             let mut taken = 0;
             for &sibling in siblings {
-                taken += self.get(sibling)?.charge.bytes();
+                taken += self.get(sibling)?.charged_bytes();
             }
             if taken > cx.budget.share(Share::ONE_USER) {
                 return Err(Fault::busy("This session has too many calls open (--maxMemory)"));

@@ -96,6 +96,24 @@ fn a_large_call_runs_and_its_line_is_cut() {
 }
 
 #[test]
+fn the_arguments_of_open_calls_take_bounded_room_and_cost_nobody_a_session_or_a_call() {
+    let gateway = Setup::stateful("--shared --maxMemory 8MiB").arguments(["--auditFile", AUDIT]).start();
+    let idle = Session::open(&gateway);
+    let greedy = Session::open(&gateway);
+    let unanswered = |index: usize| {
+        let mut call = with_progress(run(index, "", json!([{"progress": 1}, {"no_reply": true}])), index);
+        call["params"]["arguments"]["text"] = "x".repeat(if index < 40 { 60 * KIB } else { 4 * KIB }).into();
+        call
+    };
+    let firsts: Vec<Value> = (0..80).map(|index| greedy.post(unanswered(index)).send().message()).collect();
+    assert_eq!(firsts[0]["method"], "notifications/progress");
+    assert_error(&firsts[79], -32603, "no room for them");
+    for session in [Session::open(&gateway), idle] {
+        content(&session.call(echo(1, "small")));
+    }
+}
+
+#[test]
 fn the_file_is_appended_to_and_opened_again_after_a_rotation_or_a_removal() {
     let gateway = Setup::stateless("").arguments(["--auditFile", AUDIT]).file(AUDIT, "{\"cut").start();
     gateway.post(echo(1, "first")).reply();
