@@ -29,7 +29,7 @@ pub enum Meaning<'a> {
     WrongEra,
     /// A modern server has questions for a legacy client, in this result.
     NextRound(&'a str),
-    /// A one-request child has questions for a modern client, in this result, and must get the retry itself.
+    /// A server has questions for a modern client, in this result. The retry needs this child, or this confirmation.
     NeedsRetry(&'a str),
     /// It is the call's outcome, and has questions whose answers will come to the same child in a call of their own.
     AwaitsRetry,

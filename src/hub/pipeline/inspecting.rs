@@ -5,6 +5,7 @@ use crate::hub::calls::{Call, Consent};
 use crate::hub::context::Context;
 use crate::hub::events::{Schemas, Step};
 use crate::hub::ports::{CallId, LinkId};
+use crate::mcp::for_modern_client::unknown_state;
 use crate::mcp::incoming::{Incoming, Method};
 use crate::mcp::pins::PinKeeper;
 use crate::mcp::rules::{Confirm, RuleRefusal};
@@ -42,6 +43,10 @@ impl Pipeline<'_> {
             | (Judgement::Passed(_), Consent::Given, _)
             | (Judgement::Passed(Confirm::Writes), _, Some(true)) => Step::Dispatch(Schemas::Unasked),
             (Judgement::Passed(Confirm::Writes), _, None) => Step::ReadMark,
+            // A confirmed call is parked in every round, so this retry has outlived its call. No yes could bring it back.
+            (Judgement::Passed(_), ..) if request.era() == Era::Modern && request.request_state.is_some() => {
+                return Err(unknown_state());
+            }
             (Judgement::Passed(_), ..) => Step::Confirm,
         })
     }

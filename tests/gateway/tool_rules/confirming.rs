@@ -71,7 +71,7 @@ fn a_modern_client_is_asked_and_its_yes_holds_once_and_for_those_arguments_alone
     assert_refused(&post(&gateway, &retry_with(&request, &asking, "decline")).reply(), "did not allow");
 
     let mut unasked = retry_with(&request, &asking, "accept");
-    questions(&post(&gateway, &unasked).reply());
+    post(&gateway, &unasked).send().assert_refused(400, -32602, "requestState");
     unasked["params"]["requestState"].take();
     let asking = post(&gateway, &unasked).reply();
     let yes = retry_with(&request, &asking, "accept");
@@ -81,7 +81,7 @@ fn a_modern_client_is_asked_and_its_yes_holds_once_and_for_those_arguments_alone
     assert_eq!(gateway.journal.starts(), 0);
 
     assert_eq!(content(&post(&gateway, &yes).reply())["arguments"], as_run());
-    assert!(post(&gateway, &yes).reply()["result"]["structuredContent"].is_null());
+    post(&gateway, &yes).send().assert_refused(400, -32602, "already used");
     assert_eq!(calls_run(&gateway).len(), 1);
 }
 
@@ -126,7 +126,7 @@ fn a_question_ends_with_its_time_its_call_or_its_client() {
     client.send(respond(&question, "accept"));
     let asking = post(&gateway, &modern(say(1))).reply();
     gateway.wait_for_metric("parked_calls", 0);
-    questions(&post(&gateway, &retry_with(&modern(say(1)), &asking, "accept")).reply());
+    post(&gateway, &retry_with(&modern(say(1)), &asking, "accept")).send().assert_refused(400, -32602, "expired");
     assert!(calls_run(&gateway).is_empty());
 
     let gateway = confirming().start();
