@@ -171,7 +171,7 @@ fn a_tunnel_that_is_not_read_holds_at_most_a_mebibyte_in_the_kernel() {
     let queues =
         rows.filter(|row| descriptors.contains(&format!("socket:[{}]", row[9]))).flat_map(|row| row[4].split(':'));
     let held: usize = queues.map(|bytes| usize::from_str_radix(bytes, 16).unwrap()).sum();
-    assert!((1 << 20..16 << 20).contains(&held), "{held}");
+    assert!((256 << 10..4 << 20).contains(&held), "{held}");
 }
 
 #[test]
