@@ -127,6 +127,11 @@ impl<'a> Incoming<'a> {
         if self.version.is_some() { Era::Modern } else { Era::Legacy }
     }
 
+    /// The `requestState` of a modern client's retry. In a legacy request that name means nothing.
+    pub fn retry_state(&self) -> Option<&'a str> {
+        self.request_state.filter(|_| self.era() == Era::Modern)
+    }
+
     /// Whether this begins a legacy conversation.
     pub fn is_initialize(&self) -> bool {
         self.method == Method::Initialize && self.era() == Era::Legacy && self.envelope.id.is_some()

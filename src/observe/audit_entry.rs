@@ -97,21 +97,35 @@ impl AuditEntry {
     /// `request_room` is what its arguments may take from the pool of requests, if they are too large for a record.
     pub fn new(request: &Incoming, secrets: &CallSecrets, budget: &Budget, request_room: usize) -> Self {
         let called_name = clip(&secrets.mask(clip(&request.subject().unwrap_or_default(), 16 * KIB)), KIB).to_owned();
-        let own_bytes = size_of::<Self>() + called_name.len();
         let mut charge = budget.nothing(Pool::Record);
-        charge.set(own_bytes);
-        let arguments = secrets.arguments(request.arguments.unwrap_or("{}")).and_then(|mut text| {
-            if text.capacity() <= AUDITED_RECORD_BYTES {
-                return charge.try_add(text.capacity()).then_some(text);
-            }
-            text.shrink_to_fit();
-            (text.len() <= request_room).then(|| {
-                charge = budget.nothing(Pool::Request);
-                charge.set(own_bytes + text.len());
-                text
-            })
-        });
-        Self { called_name, arguments, rule: String::new(), refusal: String::new(), is_promised: false, charge }
+        charge.set(size_of::<Self>() + called_name.len());
+        let mut entry = Self {
+            called_name,
+            arguments: None,
+            rule: String::new(),
+            refusal: String::new(),
+            is_promised: false,
+            charge,
+        };
+        match secrets.arguments(request.arguments.unwrap_or("{}")) {
+            Some(text) if text.capacity() <= AUDITED_RECORD_BYTES => entry.keep_in_record(text),
+            Some(text) if text.len() <= request_room => entry.keep_as_request(text, budget),
+            Some(_) | None => {}
+        }
+        entry
+    }
+
+    fn keep_in_record(&mut self, arguments: String) {
+        self.arguments = self.charge.try_add(arguments.capacity()).then_some(arguments);
+    }
+
+    /// The whole entry moves to the pool of requests, since its line has one charge.
+    fn keep_as_request(&mut self, mut arguments: String, budget: &Budget) {
+        arguments.shrink_to_fit();
+        let bytes = self.charge.bytes() + arguments.len();
+        self.charge = budget.nothing(Pool::Request);
+        self.charge.set(bytes);
+        self.arguments = Some(arguments);
     }
 
     pub fn is_whole(&self) -> bool {

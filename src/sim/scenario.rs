@@ -175,7 +175,7 @@ impl Scenario {
         let variety = Variety::new(seed, has_faults, is_stdio);
         let output = if is_stdio { "stdio" } else { "all" };
         world.borrow_mut().has_paged_lists = !variety.servers.is_empty();
-        world.borrow_mut().marks_confirmed = (variety.has_rules && !variety.servers.is_empty()).then(Default::default);
+        world.borrow_mut().marks_confirmed = variety.confirms_calls().then(Default::default);
         // Such lists can fill the catalog, and without faults no server may be left out.
         world.borrow_mut().description_bytes = if is_heavy && has_faults { 20 * KIB } else { 0 };
         let is_default_of_file = !variety.servers.is_empty() && !policy.contains("stateful");

@@ -53,6 +53,10 @@ impl Variety {
         self.other_flags.contains("--spares")
     }
 
+    pub fn confirms_calls(&self) -> bool {
+        self.has_rules && !self.servers.is_empty()
+    }
+
     fn file(&self, name: &str, content: serde_json::Value) -> String {
         let path = self.files.as_ref().unwrap().path().join(name);
         std::fs::write(&path, content.to_string()).unwrap();
@@ -83,7 +87,7 @@ impl Variety {
         if self.has_callers {
             // A modern client retries a call after a question, and after a confirmation. With a rate that covers all
             // of that, a refusal shows that it has paid for another's calls.
-            let requests_a_call = if self.has_rules && !self.servers.is_empty() { 3 } else { 2 };
+            let requests_a_call = if self.confirms_calls() { 3 } else { 2 };
             let caller = |client| {
                 let mut entry = json!({"token": token(client), "callsPerMinute": CALLS * requests_a_call});
                 self.max_children.inspect(|&most| entry["maxChildren"] = most.into());

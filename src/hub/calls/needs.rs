@@ -10,7 +10,6 @@ use crate::json;
 use crate::mcp::extras::Extras;
 use crate::mcp::handshake::{Hello, Terms};
 use crate::mcp::incoming::{Incoming, Method};
-use crate::mcp::version::Era;
 use crate::rpc::fault::Fault;
 
 impl Call {
@@ -24,7 +23,7 @@ impl Call {
             attendance: self.session().map(attendance),
             stream: self.reply_to.stream,
             is_initialize: request.is_initialize(),
-            has_server_state: self.era() == Era::Modern && request.request_state.is_some(),
+            has_server_state: request.retry_state().is_some(),
         }
     }
 

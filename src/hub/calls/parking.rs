@@ -17,7 +17,6 @@ use crate::mcp::abilities::Abilities;
 use crate::mcp::for_modern_client::{self, unknown_state};
 use crate::mcp::incoming::Incoming;
 use crate::mcp::names::Secret;
-use crate::mcp::version::Era;
 use crate::rpc::envelope::{Envelope, Kind};
 use crate::rpc::fault::Fault;
 
@@ -185,7 +184,7 @@ impl Calls {
 
     /// The parked call whose `requestState` a request has.
     pub fn find_parked(&self, request: &Incoming) -> Option<CallId> {
-        let state = request.request_state.filter(|_| request.era() == Era::Modern)?;
+        let state = request.retry_state()?;
         self.parked.get(&Secret::parse(&json::string(state)?)?)
     }
 

@@ -44,9 +44,7 @@ impl Pipeline<'_> {
             | (Judgement::Passed(Confirm::Writes), _, Some(true)) => Step::Dispatch(Schemas::Unasked),
             (Judgement::Passed(Confirm::Writes), _, None) => Step::ReadMark,
             // A confirmed call is parked in every round, so this retry has outlived its call. No yes could bring it back.
-            (Judgement::Passed(_), ..) if request.era() == Era::Modern && request.request_state.is_some() => {
-                return Err(unknown_state());
-            }
+            (Judgement::Passed(_), ..) if request.retry_state().is_some() => return Err(unknown_state()),
             (Judgement::Passed(_), ..) => Step::Confirm,
         })
     }
